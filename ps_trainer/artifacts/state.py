@@ -1,0 +1,71 @@
+"""What a checkpoint records besides its arrays."""
+
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from ps_trainer.data.audio import Floats
+
+FORMAT_VERSION = 1
+
+Arrays = dict[str, Floats]
+Scores = dict[str, int | float | None]
+
+
+class Progress(BaseModel):
+    """The position in the run, and totals over all its restarts."""
+
+    epochs: int = 0  # completed
+    batch: int = 0  # of the next epoch's plan, all before this one are done
+    epoch_loss: float = 0.0  # summed over the epoch under way or just ended, as is the next field
+    epoch_samples: int = 0
+    steps: int = 0
+    discarded_steps: int = 0
+    samples: int = 0
+    audio_seconds: float = 0.0
+    training_seconds: float = 0.0
+    live_worker_seconds: float = 0.0
+    useful_worker_seconds: float = 0.0
+    wire_bytes: int = 0
+    worker_steps: dict[int, int] = {}
+    times_lost: dict[int, int] = {}
+
+    @property
+    def ends_epoch(self) -> bool:
+        return self.epochs > 0 and self.batch == 0
+
+    @property
+    def place(self) -> str:
+        return f"epoch {self.epochs}" if self.ends_epoch else f"step {self.steps:,}, in epoch {self.epochs + 1}"
+
+
+class Epoch(BaseModel):
+    epoch: int
+    train_loss: float | None
+    dev: Scores | None
+    dev_digest: str | None  # scores on different dev sets are never compared
+
+
+class State(BaseModel):
+    format_version: int = FORMAT_VERSION
+    model: dict[str, Any]
+    task: dict[str, Any]
+    best_by: str
+    scheme: str
+    plan: str  # what `progress.batch` counts in: the corpus, batch size and seed
+    progress: Progress
+    history: list[Epoch]
+
+    @property
+    def validation(self) -> Epoch | None:
+        """The dev scores of these very weights."""
+        reviewed = self.progress.ends_epoch and len(self.history) == self.progress.epochs
+        return self.history[-1] if reviewed and self.history[-1].dev else None
+
+
+class Snapshot(NamedTuple):
+    """A copy of the training state at a moment when no step was under way."""
+
+    weights: Arrays
+    optimiser: Arrays
+    progress: Progress

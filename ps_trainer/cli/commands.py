@@ -1,0 +1,104 @@
+"""The table of commands, and the options that each one takes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+from pydantic.fields import FieldInfo
+
+from ps_trainer.config.settings import ClusterSettings, Group, Settings
+
+
+class CommandOptions(Group):
+    """This command"""
+
+    config: str | None = Field(None, description="A YAML file with these options as keys. Flags and later files win.")
+    dry_run: bool = Field(False, description="Print each role's command and start nothing.")
+    as_json: bool = Field(False, alias="json", description="Print JSON alone on standard output.")
+    format: Literal["savedmodel"] = Field("savedmodel", description="The kind of export.")
+
+
+COMMAND_OPTIONS = {option.alias or name: option for name, option in CommandOptions.model_fields.items()}
+
+_EVERY_SETTING = ("config", *Settings.model_fields)
+# A launcher fills in the others itself.
+_FOR_A_LAUNCHER = tuple(
+    name
+    for name in _EVERY_SETTING
+    if name not in ClusterSettings.model_fields or name in ("startup_timeout", "chief_gpu", "cpu_devices")
+)
+_FRAMES = ("audio_sample_rate", "feature_win_len", "feature_win_step")
+_CHECKPOINT = ("config", "checkpoint_dir", "load_evaluate")
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    usage: str
+    summary: str
+    handler: str  # in ps_trainer.cli, and imported only when it runs, so that --help is quick
+    option_names: tuple[str, ...]
+    positionals: range = range(1)
+
+    @property
+    def options(self) -> dict[str, FieldInfo]:
+        return {name: COMMAND_OPTIONS.get(name) or Settings.model_fields[name] for name in self.option_names}
+
+
+_MANY = range(1, 2**31)
+
+COMMANDS = (
+    Command(
+        "demo",
+        "[OPTIONS]",
+        "Train a small model on synthetic speech, on one ps and two workers, and transcribe with it.",
+        "launching:launch",
+        ("dry_run", *_FOR_A_LAUNCHER),
+    ),
+    Command(
+        "train",
+        "--train_files F --checkpoint_dir D [OPTIONS]",
+        "Run one role of a cluster, or the whole job in one process where no cluster is described.",
+        "training:train",
+        _EVERY_SETTING,
+    ),
+    Command(
+        "launch",
+        "[P:W:G|CLUSTER.yaml] [OPTIONS]",
+        "Start a chief, P ps tasks and W workers with G GPUs each on this host (1:2:0 unless given). "
+        "With no data, run the demo.",
+        "launching:launch",
+        ("dry_run", *_FOR_A_LAUNCHER),
+        range(2),
+    ),
+    Command(
+        "data check",
+        "FILE... [OPTIONS]",
+        "Read every row and clip of some manifests, and list those that training would skip.",
+        "checking:check_data",
+        ("json", "config", "alphabet_config_path", "strict", *_FRAMES),
+        _MANY,
+    ),
+    Command(
+        "evaluate",
+        "--checkpoint_dir D --test_files F [OPTIONS]",
+        "Score a run's best weights on a test set.",
+        "using:evaluate",
+        ("json", *_CHECKPOINT, "test_files", "test_batch_size", "report_count", "cache_dir", "strict"),
+    ),
+    Command(
+        "export",
+        "--checkpoint_dir D --export_dir E [OPTIONS]",
+        "Write a run's best weights as a SavedModel that takes raw audio.",
+        "using:export",
+        ("format", *_CHECKPOINT, "export_dir"),
+    ),
+    Command(
+        "transcribe",
+        "--export_dir E [OPTIONS] AUDIO...",
+        "Print the text of audio files, one line each.",
+        "using:transcribe",
+        ("json", "config", "export_dir"),
+        _MANY,
+    ),
+)

@@ -1,0 +1,62 @@
+"""`ps-trainer launch` and `ps-trainer demo`."""
+
+import shlex
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from ps_trainer import demo
+from ps_trainer.cli.commands import CommandOptions
+from ps_trainer.cli.options import Arguments
+from ps_trainer.cluster.discovery import uses_host_flags
+from ps_trainer.config import checks
+from ps_trainer.config.settings import Settings
+from ps_trainer.errors import BadInput
+from ps_trainer.launch.job import run_job
+from ps_trainer.launch.local import local_commands
+from ps_trainer.launch.topology import read_topology
+from ps_trainer.processes import stop_request
+from ps_trainer.report import console
+
+
+def launch(arguments: Arguments, options: CommandOptions) -> int:
+    topology = read_topology(arguments.positional[0] if arguments.positional else None)
+    settings = arguments.settings()
+    if is_demo := not (settings.train_files or settings.dev_files or settings.test_files):
+        flags = demo.flags(settings) | arguments.flags
+        arguments = replace(arguments, configs=[demo.RECIPE, *arguments.configs], flags=flags)
+        settings = arguments.settings()
+    if uses_host_flags(settings):
+        raise BadInput("The launcher chooses the addresses and roles. Remove the host keys from the --config file.")
+    checks.check_for_chief(settings)
+
+    commands = local_commands(topology, arguments.for_train(), chief_gpu=settings.chief_gpu, dry_run=options.dry_run)
+    if options.dry_run:
+        console.write(sys.stdout, "\n".join(f"# {command.role}\n{command}" for command in commands))
+        return 0
+    if is_demo:
+        console.say("No data was given, so this is the demo: spoken commands, in synthetic speech.")
+    exit_code = run_job(commands)
+    if is_demo and exit_code == 0:
+        _show_a_transcription(settings)
+    return exit_code
+
+
+def _show_a_transcription(settings: Settings) -> None:
+    from ps_trainer.cli.using import open_recogniser
+    from ps_trainer.data.manifest import read_manifests
+
+    assert settings.export_dir
+    row = read_manifests(settings.test_files)[0]
+    command = shlex.join([_program(), "transcribe", "--export_dir", str(settings.export_dir), row.audio])
+    heard = open_recogniser(settings.export_dir).transcribe_file(row.audio)
+    stop_request.check()
+    console.say(
+        f"\nThe export, on a voice that it has never heard:\n  {command}\n  said:  {row.text}\n  heard: {heard}"
+    )
+
+
+def _program() -> str:
+    """After run-cluster.sh, the program is in an environment that is not on the PATH."""
+    return "ps-trainer" if shutil.which("ps-trainer") else str(Path(sys.executable).with_name("ps-trainer"))

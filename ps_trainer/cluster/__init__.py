@@ -1,0 +1,1 @@
+"""Who am I, and who are the others?"""

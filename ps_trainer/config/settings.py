@@ -1,0 +1,150 @@
+"""The one schema. Each field is a YAML key, a flag and an entry in --help; each class is a heading there."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _split_commas(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _expand_home(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not value.strip() or "\0" in value:
+        raise ValueError("expected a path")
+    if "://" in value:
+        raise ValueError("expected a path on this machine; mount or copy remote storage first")
+    return os.path.expanduser(value)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def _default_cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ps-trainer"
+
+
+UserPath = Annotated[Path, BeforeValidator(_expand_home)]
+Paths = Annotated[list[UserPath], BeforeValidator(_split_commas)]
+Hosts = Annotated[list[str], BeforeValidator(_split_commas)]
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class Group(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class DataSettings(Group):
+    """Data"""
+
+    train_files: Paths = Field([], description="Manifests to train on, separated by commas.")
+    dev_files: Paths = Field([], description="Manifests to validate on after each epoch.")
+    test_files: Paths = Field([], description="Manifests to score the exported weights on.")
+    alphabet_config_path: UserPath | None = Field(
+        None, description="Labels, one a line. Without it, the characters of the training text."
+    )
+    cache_dir: UserPath = Field(
+        default_factory=_default_cache_dir,
+        description="Where features are kept; processes may share it. Without it, ~/.cache/ps-trainer.",
+    )
+    strict: bool = Field(False, description="Stop at any unusable row instead of skipping it.")
+
+
+class ModelSettings(Group):
+    """Model (a checkpoint resumes only with the same values)"""
+
+    task: Literal["asr"] = Field("asr", description="What to learn: asr is speech recognition.")
+    model: Literal["deepspeech", "bilstm"] = Field("deepspeech", description="The network and its features.")
+    n_hidden: int = Field(2048, ge=1, description="Width of the hidden layers. For bilstm the default is 256.")
+    n_layers: int = Field(2, ge=1, le=100, description="bilstm: the number of bidirectional layers.")
+    relu_clip: float = Field(20.0, gt=0, description="deepspeech: the ceiling of the dense layers' outputs.")
+    layer_norm: bool = Field(False, description="deepspeech: normalise after each clipped layer.")
+    audio_sample_rate: int = Field(16000, ge=4000, le=192000, description="Audio is resampled to this rate, in Hz.")
+    feature_win_len: float = Field(32.0, ge=5, le=1000, description="Length of a frame, in milliseconds.")
+    feature_win_step: float = Field(20.0, ge=1, le=1000, description="Step between frames, in milliseconds.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_width_by_model(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"n_hidden": 256, **values} if values.get("model") == "bilstm" else values
+
+
+class TrainingSettings(Group):
+    """Training"""
+
+    epochs: int = Field(75, ge=1, description="The run's total, so the same command resumes and finishes it.")
+    train_batch_size: int = Field(16, ge=1, description="Utterances in a batch, on each device.")
+    learning_rate: float = Field(0.001, gt=0, description="Adam's rate, at the schedule's peak.")
+    lr_schedule: Literal["constant", "cosine"] = Field("constant", description="cosine falls to zero by the end.")
+    warmup_epochs: float = Field(0.0, ge=0, description="The rate rises from zero over this many epochs.")
+    beta1: float = Field(0.9, ge=0, lt=1, description="Adam's decay of the first moment.")
+    beta2: float = Field(0.999, ge=0, lt=1, description="Adam's decay of the second moment.")
+    epsilon: float = Field(1e-8, gt=0, description="Adam's guard against division by zero.")
+    clip_norm: float = Field(0.0, ge=0, description="Scale a gradient down to this norm. 0 is no limit.")
+    dropout_rate: float = Field(0.05, ge=0, lt=1, description="Share of each hidden layer's outputs to drop.")
+    random_seed: int = Field(4568, ge=0, lt=2**63, description="Seeds the weights, the batches and dropout.")
+    scheme: Literal["auto", "async"] = Field("auto", description="How workers combine their work. auto is async.")
+    precision: Literal["auto", Precision] = Field(
+        "auto", description="auto is float16 on a GPU with tensor cores, and bfloat16 on a CPU where it is faster."
+    )
+
+
+class EvaluationSettings(Group):
+    """Evaluation"""
+
+    dev_batch_size: int = Field(16, ge=1, description="Utterances in a batch of the dev set.")
+    test_batch_size: int = Field(16, ge=1, description="Utterances in a batch of the test set.")
+    best_by: Literal["loss", "wer", "cer"] = Field("loss", description="The dev score that picks the best epoch.")
+    early_stop: bool = Field(False, description="Stop when the dev loss no longer improves.")
+    es_epochs: int = Field(25, ge=1, description="Early stopping waits this many epochs for an improvement.")
+    es_min_delta: float = Field(0.05, ge=0, description="A smaller fall in the dev loss is no improvement.")
+    report_count: int = Field(5, ge=0, description="How many of the worst test samples to show.")
+
+
+class OutputSettings(Group):
+    """Checkpoints and export"""
+
+    checkpoint_dir: UserPath | None = Field(None, description="The run's folder, on the chief.")
+    checkpoint_secs: float = Field(600.0, gt=0, description="Seconds between checkpoints within an epoch.")
+    max_to_keep: int = Field(5, ge=1, description="How many recent checkpoints to keep, besides the best.")
+    load_evaluate: Literal["auto", "best", "last"] = Field(
+        "auto", description="The checkpoint to test and export. auto is the best on dev, or the last with no dev set."
+    )
+    export_dir: UserPath | None = Field(None, description="Where the chief writes the SavedModel.")
+
+
+class ClusterSettings(Group):
+    """Cluster (the host flags win over TF_CONFIG)"""
+
+    ps_hosts: Hosts = Field([], description="host:port of each ps, separated by commas.")
+    worker_hosts: Hosts = Field([], description="host:port of each worker, separated by commas.")
+    chief_host: str | None = Field(None, description="host:port of the chief. Without it, worker 0 runs the chief too.")
+    chief_port: int = Field(0, ge=0, le=65535, description="The port of a chief that worker 0 runs. 0 is any free one.")
+    job_name: Literal["ps", "chief", "worker"] | None = Field(None, description="This process's role.")
+    task_index: int = Field(0, ge=0, description="This process's place in its role's list, from 0.")
+    startup_timeout: float = Field(300.0, gt=0, description="Seconds to wait for a task that does not answer.")
+    chief_gpu: bool = Field(False, description="Let a cluster's chief evaluate on a GPU.")
+    cpu_devices: int = Field(
+        1, ge=1, le=64, description="Split a worker's CPU into logical devices, to try the multi-GPU path without GPUs."
+    )
+
+
+class Settings(ClusterSettings, OutputSettings, EvaluationSettings, TrainingSettings, ModelSettings, DataSettings):
+    def values_of(self, *groups: type[Group]) -> dict[str, Any]:
+        """The groups' values, as JSON types."""
+        return self.model_dump(mode="json", include={name for group in groups for name in group.model_fields})
+
+    def with_stored(self, values: dict[str, Any]) -> Self:
+        """These settings, overridden by the ones that a checkpoint or an export was made with."""
+        return self.model_validate({**self.model_dump(), **values})
+
+
+GROUPS: tuple[type[Group], ...] = (
+    DataSettings,
+    ModelSettings,
+    TrainingSettings,
+    EvaluationSettings,
+    OutputSettings,
+    ClusterSettings,
+)

@@ -1,0 +1,77 @@
+"""Values from YAML files and flags, each with its place, so that a mistake can be pointed at."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from ps_trainer.errors import BadInput, check_format_version, suggestion
+from ps_trainer.files import text_lines
+
+FORMAT_VERSION = 1
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+class Given(NamedTuple):
+    value: object
+    place: str
+
+
+def read_yaml(path: Path, known: Iterable[str]) -> dict[str, Given]:
+    """A flat YAML mapping. Values stay text, as flags do, so YAML's own guesses (`no`, `1e-3`, `007`) play no part."""
+    given: dict[str, Given] = {}
+    names = [*known, "format_version"]
+    for key, node in _entries(path):
+        place = f"{path}, line {key.start_mark.line + 1}"
+        name = str(key.value).replace("-", "_")
+        if name not in names:
+            raise BadInput(f"{place}: unknown key {_short(name)}.{suggestion(name, names)}")
+        if name in given:
+            raise BadInput(f"{place}: {name} is set a second time. Keep one of the two.")
+        given[name] = Given(_plain_value(node, f"{place}: {name}"), f"{place}: {name}")
+    version = str(given.pop("format_version", Given(FORMAT_VERSION, "")).value)
+    check_format_version(int(version) if version.isdecimal() else version, FORMAT_VERSION, path)
+    return {name: entry for name, entry in given.items() if entry.value is not None}
+
+
+def validate(schema: type[Schema], given: Mapping[str, Given]) -> Schema:
+    try:
+        return schema.model_validate({name: entry.value for name, entry in given.items()})
+    except ValidationError as error:
+        first = error.errors()[0]
+        value, place = given[str(first["loc"][0])]
+        rule = first["msg"].removeprefix("Value error, ").replace("Input should be", "expected").split(", unable")[0]
+        if first["type"] == "bool_parsing":
+            rule = "expected true or false"
+        raise BadInput(f"{place} cannot be {_short(value)}: {rule}.") from None
+
+
+def _entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
+    try:
+        root = yaml.compose("".join(text_lines(path)), Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(f"{path}, line {line}: not valid YAML ({error.problem}). Write `key: value` lines.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise BadInput(f"{path} is not a YAML file of settings. Write `key: value` lines.") from None
+    if root is None:
+        return []
+    if not isinstance(root, yaml.MappingNode) or not all(isinstance(key, yaml.ScalarNode) for key, _ in root.value):
+        raise BadInput(f"{path}, line {root.start_mark.line + 1}: expected `key: value` lines.")
+    return list(root.value)
+
+
+def _plain_value(node: yaml.Node, place: str) -> object:
+    if isinstance(node, yaml.ScalarNode):
+        return None if node.tag.endswith(":null") else node.value
+    if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        return [item.value for item in node.value]
+    raise BadInput(f"{place} takes a value or a list of values. Remove the nesting.")
+
+
+def _short(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."

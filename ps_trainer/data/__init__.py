@@ -1,0 +1,1 @@
+"""Manifests, alphabets, audio, the feature cache and the plan of batches."""

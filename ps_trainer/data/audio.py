@@ -1,0 +1,76 @@
+"""Audio files as mono float samples at one rate, and their division into frames."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+
+from ps_trainer.config.settings import ModelSettings
+from ps_trainer.errors import BadInput
+
+Floats = NDArray[np.float32]
+
+_BLOCK_FRAMES = 1 << 18
+
+
+class UnusableAudio(BadInput):
+    """This one file cannot be used; a corpus skips it."""
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Frame sizes in samples, rounded once for training, export and inference."""
+
+    sample_rate: int
+    window: int
+    step: int
+
+    @classmethod
+    def of(cls, settings: ModelSettings) -> Self:
+        rate = settings.audio_sample_rate
+        return cls(rate, round(rate * settings.feature_win_len / 1000), round(rate * settings.feature_win_step / 1000))
+
+    def frames(self, samples: int) -> int:
+        """A clip shorter than one window is padded to it."""
+        return 1 + max(0, samples - self.window) // self.step
+
+
+def load_audio(path: str, sample_rate: int) -> Floats:
+    return decode(read_bytes(path), path, sample_rate)
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def unreadable(path: str, error: OSError) -> UnusableAudio:
+    return UnusableAudio(f"cannot read {path}: {error.strerror}")
+
+
+def decode(content: bytes, path: str, sample_rate: int) -> Floats:
+    """The format is recognised from the content, whatever the file is called."""
+    blocks = []
+    try:
+        with soundfile.SoundFile(io.BytesIO(content)) as file:
+            # In blocks, because a header's length can be missing or absurd.
+            while len(block := file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
+                blocks.append(block.mean(axis=1))
+    except soundfile.LibsndfileError as error:
+        reason = error.error_string.removeprefix("Error : ").rstrip(".")
+        raise UnusableAudio(f"{path} is not whole WAV, FLAC, MP3 or Ogg audio ({reason})") from None
+    samples: Floats = np.concatenate(blocks) if blocks else np.zeros(0, np.float32)
+    if not np.isfinite(samples).all():
+        raise UnusableAudio(f"{path} holds samples that are not numbers")
+    if file.samplerate != sample_rate:
+        samples = soxr.resample(samples, file.samplerate, sample_rate)
+    if not len(samples):
+        raise UnusableAudio(f"{path} holds no audio")
+    return samples

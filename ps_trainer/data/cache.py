@@ -1,0 +1,105 @@
+"""Features on disk, one file a clip.
+
+An entry is written whole or not at all, and any two writers produce the same bytes, so processes share the cache
+with no locks. It records its audio file's size and times, and is made again when they change.
+"""
+
+import hashlib
+import json
+import os
+import struct
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ps_trainer.data import audio
+from ps_trainer.data.audio import Floats, Framing
+from ps_trainer.errors import Failure
+from ps_trainer.files import atomic_write
+
+FORMAT_VERSION = 1
+
+_HEADER = struct.Struct("<qqqq8s")  # the audio's size, mtime and ctime; its samples; a digest of its bytes
+
+
+class Measured(NamedTuple):
+    samples: int
+    digest: bytes = b""
+
+
+class Features(NamedTuple):
+    """How samples become frames of `width` numbers. The name must change whenever `compute` does."""
+
+    name: str
+    width: int
+    framing: Framing
+    compute: Callable[[Floats], Floats]
+
+
+class FeatureCache:
+    def __init__(self, root: Path, features: Features) -> None:
+        self._features = features
+        recipe = json.dumps([FORMAT_VERSION, features.name, features.width, asdict(features.framing)])
+        self._folder = root / f"{features.name}-{_digest(recipe.encode()).hex()}"
+
+    def measure(self, path: str) -> Measured:
+        """The clip's length and digest, after making sure that its features are stored."""
+        return self._stored(path) or self._store(path)[0]
+
+    def read(self, path: str) -> Floats:
+        if self._stored(path):
+            try:
+                return np.fromfile(self._entry(path), "<f4", offset=_HEADER.size).reshape(-1, self._features.width)
+            except FileNotFoundError:
+                pass  # the cache may be cleared at any time
+        return self._store(path)[1]
+
+    def _entry(self, path: str) -> Path:
+        name = hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
+        return self._folder / f"{name[:2]}/{name[2:]}"
+
+    def _stored(self, path: str) -> Measured | None:
+        try:
+            with self._entry(path).open("rb", buffering=0) as entry:
+                *stamp, samples, digest = _HEADER.unpack(entry.read(_HEADER.size))
+                size = os.fstat(entry.fileno()).st_size
+        except (OSError, struct.error):
+            return None
+        whole = size == _HEADER.size + 4 * self._features.width * self._features.framing.frames(samples)
+        return Measured(samples, digest) if whole and stamp == _stamp(path) else None
+
+    def _store(self, path: str) -> tuple[Measured, Floats]:
+        stamp = _stamp(path)  # taken first, so that a change during the reading is seen next time
+        content = audio.read_bytes(path)
+        samples = audio.decode(content, path, self._features.framing.sample_rate)
+        frames = self._features.compute(samples)
+        if not np.isfinite(frames).all():
+            raise audio.UnusableAudio(f"{path} holds samples far outside the range -1 to 1")
+        measured = Measured(len(samples), _digest(content))
+        entry = self._entry(path)
+        try:
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(entry, durable=False) as file:
+                file.write(_HEADER.pack(*stamp, *measured) + frames.astype("<f4").tobytes())
+        except OSError as error:
+            raise Failure(
+                f"Cannot write the feature cache in {self._folder}: {error.strerror}. "
+                "Make room there, or choose another --cache_dir."
+            ) from None
+        return measured, frames
+
+
+def _stamp(path: str) -> list[int]:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError as error:
+        raise audio.unreadable(path, error) from None
+    # Copying tools keep the modification time; nothing keeps the change time.
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.blake2b(content, digest_size=8).digest()

@@ -1,0 +1,107 @@
+"""The index of a set: which rows are usable, how long each is, and why the others are not."""
+
+import hashlib
+import itertools
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ps_trainer.data.audio import Framing, UnusableAudio
+from ps_trainer.data.cache import Measured
+from ps_trainer.data.manifest import Row
+from ps_trainer.errors import BadInput
+from ps_trainer.processes import stop_request, usable_cores
+from ps_trainer.report.progress import progress_bar
+
+_CHUNK_ROWS = 32
+
+Measure = Callable[[str], Measured]
+Objection = Callable[[Row, int], str | None]  # why a row with this many frames cannot be used
+
+
+class Skipped(NamedTuple):
+    file: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.reason}"
+
+
+class UnusableSet(BadInput):
+    def __init__(self, message: str, skipped: list[Skipped]) -> None:
+        super().__init__(message)
+        self.skipped = skipped
+
+
+@dataclass(frozen=True)
+class Corpus:
+    rows: list[Row]
+    frames: NDArray[np.int64]
+    seconds: NDArray[np.float64]
+    skipped: list[Skipped]
+    digest: str  # of the usable rows' audio and text, in order; paths play no part
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def index_corpus(title: str, rows: Sequence[Row], framing: Framing, measure: Measure, objection: Objection) -> Corpus:
+    samples = np.zeros(len(rows), np.int64)
+    digests = np.zeros(len(rows), "S8")
+    reasons: dict[int, str] = {}
+
+    def examine(index: int) -> None:
+        row = rows[index]
+        try:
+            if row.problem is None:
+                samples[index], digests[index] = measure(row.audio)
+            reason = row.problem or objection(row, framing.frames(int(samples[index])))
+        except UnusableAudio as error:
+            reason = str(error)
+        if reason:
+            reasons[index] = reason
+
+    with progress_bar(title, len(rows)) as advance:
+        for done in _in_parallel(examine, len(rows)):
+            advance(done)
+            stop_request.check()
+
+    usable = [index for index in range(len(rows)) if index not in reasons]
+    digest = hashlib.blake2b(digests[usable].tobytes(), digest_size=8)
+    for index in usable:
+        digest.update(rows[index].text.encode() + b"\n")
+    return Corpus(
+        rows=[rows[index] for index in usable],
+        frames=np.array([framing.frames(length) for length in samples[usable].tolist()], np.int64),
+        seconds=samples[usable] / framing.sample_rate,
+        skipped=[Skipped(str(rows[index].manifest), rows[index].line, reasons[index]) for index in sorted(reasons)],
+        digest=digest.hexdigest(),
+    )
+
+
+def _in_parallel(work: Callable[[int], None], count: int) -> Iterator[int]:
+    """Calls `work` with each index, and yields the amounts done. Decoding and features release the GIL."""
+
+    def do_chunk(start: int) -> int:
+        chunk = range(start, min(start + _CHUNK_ROWS, count))
+        for index in chunk:
+            work(index)
+        return len(chunk)
+
+    # Each process takes its own order, so that those which share a cache divide the work instead of repeating it.
+    starts = list(range(0, count, _CHUNK_ROWS))
+    random.Random().shuffle(starts)
+    threads = len(usable_cores())
+    with ThreadPoolExecutor(threads) as pool:
+        submitted = (pool.submit(do_chunk, start) for start in starts)
+        running: deque[Future[int]] = deque(itertools.islice(submitted, 2 * threads))
+        while running:
+            yield running.popleft().result()
+            running.extend(itertools.islice(submitted, 1))

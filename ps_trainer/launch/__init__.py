@@ -1,0 +1,1 @@
+"""Launchers give each process a TF_CONFIG and the same `train` command."""

@@ -1,0 +1,59 @@
+"""A progress bar: live in a terminal, and a line now and then in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ps_trainer.report import console
+
+_WIDTH = 20
+_FIRST_LINE_SECONDS = 1.0
+_LINE_SECONDS = 10.0
+
+_activity = ""
+
+
+def activity() -> str:
+    """The latest bar as text. A worker shows it to the chief, which waits as long as it changes."""
+    return _activity
+
+
+@contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each amount done."""
+    done = 0
+
+    with _live(title, total) if console.log_stream().isatty() else _lines(total) as show:
+
+        def advance(amount: int) -> None:
+            global _activity
+            nonlocal done
+            done += amount
+            _activity = f"{title} [{'#' * (_WIDTH * done // total):.<{_WIDTH}}] {done:,}/{total:,}"
+            show(done)
+
+        yield advance
+
+
+@contextmanager
+def _live(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(file=console.log_stream()), transient=True) as bar:
+        row = bar.add_task(title, total=total)
+        yield lambda done: bar.update(row, completed=done)
+
+
+@contextmanager
+def _lines(total: int) -> Iterator[Callable[[int], None]]:
+    next_line, shown = time.monotonic() + _FIRST_LINE_SECONDS, False
+
+    def show(done: int) -> None:
+        nonlocal next_line, shown
+        if time.monotonic() >= next_line or (shown and done == total):
+            next_line, shown = time.monotonic() + _LINE_SECONDS, True
+            console.say(_activity)
+
+    yield show

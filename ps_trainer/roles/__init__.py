@@ -1,0 +1,1 @@
+"""The chief, the workers and the parameter servers."""

@@ -1,0 +1,42 @@
+"""What tasks must have in common. A batch number means nothing to a worker with another corpus or plan."""
+
+import hashlib
+import json
+from typing import Any
+
+from ps_trainer import __version__
+from ps_trainer.config.settings import ModelSettings, Settings, TrainingSettings
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.tasks.base import Task
+
+
+def version_terms() -> dict[str, Any]:
+    return {"the version of ps-trainer": __version__}
+
+
+def training_terms(settings: Settings, task: Task, corpus: Corpus) -> dict[str, Any]:
+    values = settings.values_of(ModelSettings, TrainingSettings)
+    del values["epochs"]  # only the chief counts them
+    return {
+        **version_terms(),
+        **{f"--{name}": value for name, value in values.items()},
+        **{f"the {name}": f"checksum {_checksum(value)}" for name, value in task.state().items()},
+        "the training set": f"{len(corpus):,} usable clips with checksum {corpus.digest}",
+    }
+
+
+def disagreement(name: str, theirs: dict[str, Any], ours: dict[str, Any]) -> str | None:
+    differences = [
+        f"\n  {term}: {value} there, {ours.get(term)} on the chief"
+        for term, value in theirs.items()
+        if value != ours.get(term)
+    ]
+    if not differences:
+        return None
+    return (
+        f"{name} disagrees with the chief. Give every task the same version, settings and data.{''.join(differences)}"
+    )
+
+
+def _checksum(value: object) -> str:
+    return hashlib.blake2b(json.dumps(value).encode(), digest_size=4).hexdigest()

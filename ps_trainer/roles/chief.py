@@ -1,0 +1,135 @@
+"""The chief schedules the work, and alone checkpoints, evaluates and exports."""
+
+from contextlib import closing
+
+import tensorflow as tf
+
+from ps_trainer.artifacts import exports
+from ps_trainer.artifacts.checkpoints import Checkpoints
+from ps_trainer.artifacts.record import RunRecord
+from ps_trainer.artifacts.state import Arrays
+from ps_trainer.cluster.ports import confine_if_local
+from ps_trainer.cluster.spec import CHIEF, Cluster
+from ps_trainer.config.settings import Settings
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.processes import stop_request
+from ps_trainer.report import console
+from ps_trainer.report.results import describe_test
+from ps_trainer.roles.agreement import training_terms
+from ps_trainer.roles.keeper import Keeper
+from ps_trainer.roles.memory import explaining_out_of_memory
+from ps_trainer.roles.roster import Roster
+from ps_trainer.roles.training import Training
+from ps_trainer.roles.worker import start_feeding
+from ps_trainer.schemes.asynchronous import Async
+from ps_trainer.schemes.base import Workforce, common_hardware
+from ps_trainer.schemes.workforce import ClusterWorkforce, OneProcess
+from ps_trainer.tasks.base import Evaluation, Split
+from ps_trainer.tasks.registry import create_task
+
+
+def run_chief(cluster: Cluster | None, settings: Settings) -> int:
+    assert settings.checkpoint_dir
+    if not cluster:
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * settings.cpu_devices)
+    record = RunRecord(settings.checkpoint_dir)
+    # The roster closes last, so the summary is written before the others are told to leave.
+    with (
+        Roster(cluster, record.event) as roster,
+        record,
+        explaining_out_of_memory(CHIEF if cluster else None, settings),
+    ):
+        Chief(settings, cluster, roster, record).run()
+    return 0
+
+
+class Chief:
+    def __init__(self, settings: Settings, cluster: Cluster | None, roster: Roster, record: RunRecord) -> None:
+        self._settings, self._cluster, self._roster, self._record = settings, cluster, roster, record
+        self._checkpoints = Checkpoints(record.folder)
+        if latest := self._checkpoints.latest:
+            record.progress, record.scheme = latest.state.progress, latest.state.scheme
+        self._task = create_task(settings)
+        self._keeper = Keeper(settings, self._task, self._checkpoints, record, self._evaluate)
+        self._sets: dict[Split, Corpus] = {}
+
+    def run(self) -> None:
+        self._read_data()
+        workforce = self._gather_workers()
+        with workforce.on_chief():
+            training = self._restore(workforce)
+            if not self._keeper.has_stalled:
+                with closing(training.snapshots(self._record.progress)) as snapshots:
+                    for snapshot in snapshots:
+                        self._keeper.validate_and_save(snapshot)
+                        if self._keeper.has_stalled:
+                            break
+            stop_request.check()
+            self._export_and_test()
+
+    def _read_data(self) -> None:
+        splits: tuple[Split, ...] = ("train", "dev", "test")
+        for split in splits:
+            if getattr(self._settings, f"{split}_files"):
+                self._sets[split] = self._task.corpus(split)
+                self._record.skipped += self._sets[split].skipped
+
+    def _gather_workers(self) -> Workforce:
+        if not self._cluster:
+            return OneProcess(start_feeding(self._settings, self._task, self._sets["train"], index=0)[1])
+        terms = training_terms(self._settings, self._task, self._sets["train"])
+        each = self._roster.await_ready(terms, self._settings.startup_timeout)
+        hardware = common_hardware(each)
+        if any(other != hardware for other in each):
+            console.warn(f"The workers' devices differ, so each uses {hardware}: {'; '.join(map(str, each))}.")
+        workforce = ClusterWorkforce(self._cluster, hardware)
+        confine_if_local(self._cluster, CHIEF)
+        return workforce
+
+    def _restore(self, workforce: Workforce) -> Training:
+        settings, record, corpus = self._settings, self._record, self._sets["train"]
+        record.scheme, record.precision, record.worker_count = (
+            Async.name,
+            workforce.hardware.precision,
+            workforce.workers,
+        )
+        start = self._keeper.restore(corpus, self._sets.get("dev"))
+        batches = len(self._task.plan(corpus, 0))
+        scheme = Async(settings, self._task, workforce, batches, start)
+        where = f"{workforce.parameter_servers} ps and {console.count(workforce.workers, 'worker')}, {scheme.name}"
+        console.say(
+            f"Training {settings.model} ({sum(array.size for array in start.weights.values()):,} weights) "
+            f"{f'on {where}' if self._cluster else 'in one process'}, on {workforce.hardware}: "
+            f"{console.count(settings.epochs, 'epoch')} of {console.count(batches, 'batch')}, "
+            f"learning rate {settings.learning_rate:g}"
+        )
+        record.run_start(settings.model_dump(mode="json"), weights_on=scheme.store.devices)
+        return Training(settings, self._task, corpus, scheme, workforce, self._roster)
+
+    def _export_and_test(self) -> None:
+        settings, record = self._settings, self._record
+        if record.progress.epochs < settings.epochs:
+            record.status = "stopped_early"
+            console.say(
+                f"Stopping early: the dev loss has not improved for {console.count(settings.es_epochs, 'epoch')}"
+            )
+        choice = self._checkpoints.choose(settings.load_evaluate)
+        record.chosen = exports.provenance(choice)
+        # The export comes first, so that nothing which goes wrong in a long test can cost it.
+        if settings.export_dir:
+            exports.write_export(settings.export_dir, choice, self._task.save_model)
+            record.event("export", **record.chosen)
+        else:
+            console.say(f"The weights to use: {choice}")
+        if "dev" in self._sets:
+            record.scores["dev"] = self._evaluate(choice.weights, "dev").scores
+        if "test" in self._sets:
+            record.scores["test"], record.worst = result = self._evaluate(choice.weights, "test")
+            record.event("test", **result.scores)
+            console.say(describe_test(*result))
+
+    def _evaluate(self, weights: Arrays, split: Split) -> Evaluation:
+        setting = f"{split}_batch_size"
+        with explaining_out_of_memory(CHIEF if self._cluster else None, self._settings, setting):
+            return self._task.evaluate(weights, self._sets[split], getattr(self._settings, setting))

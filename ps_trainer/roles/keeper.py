@@ -1,0 +1,116 @@
+"""The chief's memory of the run: restoring it, validating each epoch, and saving it."""
+
+import time
+from collections.abc import Callable
+
+from ps_trainer.artifacts.checkpoints import Checkpoints
+from ps_trainer.artifacts.record import FolderRefused, RunRecord
+from ps_trainer.artifacts.state import Arrays, Epoch, Progress, Snapshot, State
+from ps_trainer.config.settings import ModelSettings, Settings
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.files import write_text
+from ps_trainer.report import console
+from ps_trainer.report.results import describe_scores
+from ps_trainer.roles.early_stopping import has_stalled
+from ps_trainer.tasks.base import Evaluation, Split, Task, initial_weights
+
+
+class Keeper:
+    def __init__(
+        self,
+        settings: Settings,
+        task: Task,
+        checkpoints: Checkpoints,
+        record: RunRecord,
+        evaluate: Callable[[Arrays, Split], Evaluation],
+    ) -> None:
+        self._settings, self._task, self._checkpoints, self._record = settings, task, checkpoints, record
+        self._evaluate = evaluate
+        self._history: list[Epoch] = []
+        self._plan = ""
+        self._dev_digest: str | None = None
+        self._epoch_began = Progress()
+        if checkpoints.latest:
+            self._check_same_model(checkpoints.latest.state)
+
+    @property
+    def has_stalled(self) -> bool:
+        return has_stalled(self._settings, self._history)
+
+    def restore(self, train: Corpus, dev: Corpus | None) -> Snapshot:
+        """Where training starts: the newest whole checkpoint, or new weights."""
+        settings = self._settings
+        self._plan = f"{train.digest}, batch size {settings.train_batch_size}, seed {settings.random_seed}"
+        self._dev_digest = dev.digest if dev else None
+        restored = self._checkpoints.restore()
+        if restored is None:
+            console.say(f"A new run, in {self._record.folder}")
+            for name, text in self._task.files().items():
+                write_text(self._record.folder / name, text)
+            return Snapshot(initial_weights(self._task.weight_specs, settings.random_seed), {}, Progress())
+
+        (path, state), snapshot = restored
+        console.say(f"Resuming from {path} ({state.progress.place})")
+        self._history = list(state.history)
+        if len(self._history) < state.progress.epochs:
+            self.validate_and_save(snapshot)  # the last run stopped before it had validated this epoch
+        progress = state.progress.model_copy(deep=True)
+        if progress.batch and state.plan != self._plan:
+            console.say(f"The corpus, batch size or seed has changed, so epoch {progress.epochs + 1} starts again")
+            progress.batch = 0
+        self._record.progress = self._epoch_began = progress
+        return snapshot._replace(progress=progress)
+
+    def validate_and_save(self, snapshot: Snapshot) -> None:
+        try:
+            if len(self._history) < snapshot.progress.epochs:
+                self._end_epoch(snapshot)
+        finally:
+            self._save(snapshot)  # even if validation fails or is interrupted
+
+    def _end_epoch(self, snapshot: Snapshot) -> None:
+        progress, began = snapshot.progress, self._epoch_began
+        epoch = Epoch(
+            epoch=progress.epochs,
+            train_loss=progress.epoch_loss / progress.epoch_samples if progress.epoch_samples else None,
+            dev=self._evaluate(snapshot.weights, "dev").scores if self._dev_digest else None,
+            dev_digest=self._dev_digest,
+        )
+        self._history.append(epoch)
+        self._epoch_began = progress
+        totals = progress.model_dump(include={"steps", "samples", "audio_seconds", "training_seconds"})
+        self._record.event("epoch_end", **epoch.model_dump(exclude={"dev_digest"}), **totals)
+        speed = (progress.audio_seconds - began.audio_seconds) / (progress.training_seconds - began.training_seconds)
+        parts = [
+            f"train {describe_scores({'loss': epoch.train_loss}) or 'loss not finite'}",
+            *([f"dev {describe_scores(epoch.dev)}"] if epoch.dev else []),
+            f"{speed:,.0f} s of audio a second",
+        ]
+        console.say(f"Epoch {epoch.epoch}/{self._settings.epochs}: {'; '.join(parts)}")
+
+    def _save(self, snapshot: Snapshot) -> None:
+        progress, began = snapshot.progress, time.monotonic()
+        state = State(
+            model=self._settings.values_of(ModelSettings),
+            task=self._task.state(),
+            best_by=self._settings.best_by,
+            scheme=str(self._record.scheme),
+            plan=self._plan,
+            progress=progress,
+            history=list(self._history),
+        )
+        path = self._checkpoints.save(state, snapshot, keep=self._settings.max_to_keep)
+        self._record.progress = progress
+        self._record.event("checkpoint", file=path.name, step=progress.steps, seconds=time.monotonic() - began)
+        if not state.progress.ends_epoch or len(self._history) < progress.epochs:
+            console.say(f"Saved {path} ({progress.place})")
+
+    def _check_same_model(self, stored: State) -> None:
+        folder = self._record.folder
+        then, now = (
+            each.values_of(ModelSettings) for each in (self._settings.with_stored(stored.model), self._settings)
+        )
+        changed = [f"--{name} is {then[name]} there and {now[name]} here" for name in now if then[name] != now[name]]
+        reason = f"{'; '.join(changed)}. Use its settings" if changed else self._task.mismatch(stored.task, folder)
+        if reason:
+            raise FolderRefused(f"The checkpoint in {folder} is of another model: {reason}, or a new --checkpoint_dir.")

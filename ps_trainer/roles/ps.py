@@ -1,0 +1,11 @@
+"""A parameter server holds the variables that the chief places on it. It reads no data."""
+
+from ps_trainer.cluster.spec import Cluster, Role
+from ps_trainer.config.settings import Settings
+from ps_trainer.roles.agreement import version_terms
+from ps_trainer.roles.mailbox import Card
+from ps_trainer.roles.server import serve
+
+
+def run_ps(role: Role, cluster: Cluster, settings: Settings) -> int:
+    return serve(role, cluster, settings, lambda: Card(state="ready", terms=version_terms()))

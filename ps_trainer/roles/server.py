@@ -1,0 +1,83 @@
+"""What a ps and a worker share: a stock TensorFlow server that stays up until the chief says that the run is over."""
+
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+import tensorflow as tf
+
+from ps_trainer.cluster.ports import confine_if_local
+from ps_trainer.cluster.spec import CHIEF, Cluster, Role
+from ps_trainer.config.settings import Settings
+from ps_trainer.errors import Failure, Interrupted, exit_code_of
+from ps_trainer.processes import LAUNCHER_PID, stop_request
+from ps_trainer.report import console, progress
+from ps_trainer.roles.mailbox import Beat, Card, Mailbox
+
+_POLL_SECONDS = 0.25
+_REMINDER_SECONDS = 15.0
+_SIGNAL_GRACE_SECONDS = 3.0  # for the chief to say that it got the signal too
+_FAILURE_GRACE_SECONDS = 15.0  # for the chief to read why this task failed
+
+
+def serve(role: Role, cluster: Cluster, settings: Settings, prepare: Callable[[], Card]) -> int:
+    """Returns the run's exit code. The server answers while `prepare` runs, so a slow start is not a silent one."""
+    address = cluster.addresses[role]
+    # It lists itself alone: the chief brings the whole cluster when it connects.
+    server = tf.distribute.Server(
+        {role.job: {role.index: str(address)}},
+        job_name=role.job,
+        task_index=role.index,
+        protocol="grpc",
+        config=tf.compat.v1.ConfigProto(device_count={"CPU": settings.cpu_devices}),
+    )
+    confine_if_local(cluster, role)
+    console.say(f"Listening on {address}")
+    chief = cluster.name(CHIEF) if CHIEF in cluster.addresses else f"chief, run by {cluster.name(Role('worker'))}"
+    preparation = ThreadPoolExecutor(1).submit(prepare)
+    verdict = _await_verdict(Mailbox(role, server.target), preparation, chief, settings.startup_timeout)
+    if verdict.reason and LAUNCHER_PID not in os.environ:  # a launcher shows the chief's own words
+        console.say(f"The chief ended the run: {verdict.reason}")
+    return verdict.exit_code or 0
+
+
+def _await_verdict(mailbox: Mailbox, preparation: Future[Card], chief: str, timeout: float) -> Beat:
+    beat = Beat()
+    heard_at = reminded_at = well_at = time.monotonic()
+    while beat.exit_code is None:
+        now = time.monotonic()
+        error = preparation.exception() if preparation.done() else None
+        if error is None:
+            well_at = now
+        elif not isinstance(error, Interrupted) and now - well_at > _FAILURE_GRACE_SECONDS:
+            raise error
+
+        silence = now - heard_at
+        chief_is_saving = beat.stopping and silence < _FAILURE_GRACE_SECONDS
+        if not chief_is_saving and (not beat.time or stop_request.seconds_ago > _SIGNAL_GRACE_SECONDS):
+            stop_request.check()
+        if silence > timeout:
+            raise error or Failure(
+                f"No word from the {chief} for {timeout:g} s. Check that it runs and can reach this port, "
+                "or raise --startup_timeout."
+            )
+        if min(silence, now - reminded_at) > _REMINDER_SECONDS:
+            reminded_at = now
+            console.say(f"Waiting for the {chief}: {silence:.0f} of {timeout:g} s")
+
+        time.sleep(_POLL_SECONDS)
+        with suppress(tf.errors.DeadlineExceededError):  # a busy server is not a reason to leave
+            mailbox.post(_card(preparation))
+            if (latest := mailbox.beat()) != beat:
+                beat, heard_at = latest, time.monotonic()
+    return beat
+
+
+def _card(preparation: Future[Card]) -> Card:
+    if not preparation.done():
+        return Card(message=progress.activity())
+    if error := preparation.exception():
+        return Card(state="failed", message=str(error), exit_code=exit_code_of(error))
+    return preparation.result()

@@ -1,0 +1,141 @@
+"""`train` runs each of its roles in a child process, and stays outside TensorFlow to say how the child ended.
+
+The kernel gives no warning before it kills a process for memory, so only a parent can report that.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import NoReturn
+
+import psutil
+
+from ps_trainer.cluster.discovery import Membership
+from ps_trainer.cluster.ports import check_port_is_free
+from ps_trainer.cluster.spec import CHIEF, Cluster, Role
+from ps_trainer.config import checks
+from ps_trainer.config.settings import Settings
+from ps_trainer.errors import Failure, Interrupted, exit_code_of
+from ps_trainer.processes import LAUNCHER_PID, shell_exit_code, stop_request
+from ps_trainer.report import console
+from ps_trainer.roles.memory import kernel_memory_kills, out_of_memory
+from ps_trainer.tf_setup import start_tensorflow
+
+_POLL_SECONDS = 0.1
+_FOLLOWER_SECONDS = 2.0  # for worker 0 to leave by itself after the chief that it runs
+
+
+def supervise(membership: Membership, settings: Settings) -> int:
+    """Returns the exit code of the first role: the chief's, where this command runs two."""
+    cluster, roles = membership
+    for role in roles:
+        if role.job != "ps":
+            (checks.check_for_chief if role == CHIEF else checks.check_for_worker)(settings)
+        if cluster:
+            check_port_is_free(role, cluster.addresses[role])
+
+    stop_request.listen()  # before the fork, so that no child is ever without its handlers
+    leader, *followers = children = [_Child(role, membership, settings) for role in roles]
+    try:
+        while leader.poll() is None:
+            if str(os.getppid()) != os.environ.get(LAUNCHER_PID, str(os.getppid())):
+                stop_request.receive(signal.SIGTERM)
+            for child in children:
+                if child.poll() is None and stop_request.signal:
+                    child.send(signal.SIGKILL if stop_request.is_overdue else stop_request.signal)
+            time.sleep(_POLL_SECONDS)
+        deadline = time.monotonic() + _FOLLOWER_SECONDS
+        while any(follower.poll() is None for follower in followers) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        return leader.poll() or 0
+    finally:
+        for child in children:
+            child.kill()
+
+
+class _Child:
+    def __init__(self, role: Role, membership: Membership, settings: Settings) -> None:
+        self._role, self._settings = role if membership.cluster else None, settings
+        self._exit_code: int | None = None
+        self._sent: set[int] = set()
+        self._memory_kills = kernel_memory_kills()
+        parent = os.getpid()
+        self._pid = os.fork()  # safe here: this process has neither threads of its own nor TensorFlow
+        if self._pid == 0:
+            _live(role, membership, settings, parent)
+
+    def send(self, number: int) -> None:
+        if number not in self._sent:
+            self._sent.add(number)
+            os.kill(self._pid, number)
+
+    def poll(self) -> int | None:
+        if self._exit_code is None:
+            pid, status = os.waitpid(self._pid, os.WNOHANG)
+            if pid:
+                self._exit_code = self._explain(os.waitstatus_to_exitcode(status))
+        return self._exit_code
+
+    def kill(self) -> None:
+        if self._exit_code is None:
+            self.send(signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+
+    def _explain(self, return_code: int) -> int:
+        if return_code >= 0:
+            return return_code
+        if stop_request.signal and -return_code in self._sent:
+            console.error("Stopped without a last checkpoint. The earlier ones are whole.")
+            return 128 + stop_request.signal
+        if return_code == -signal.SIGKILL and kernel_memory_kills() > self._memory_kills:
+            console.error(f"{out_of_memory(self._role, self._settings)} (The kernel killed it.)")
+            return Failure.exit_code
+        death = f"The process of {self._role or 'the trainer'} died of {signal.Signals(-return_code).name}."
+        if return_code != -signal.SIGKILL and _address_space_is_limited():
+            death += f" The likely cause is the limit set by `ulimit -v`. {out_of_memory(self._role, self._settings)}"
+        console.error(f"{death} The same command resumes from the last checkpoint.")
+        return shell_exit_code(return_code) if return_code == -signal.SIGKILL else Failure.exit_code
+
+
+def _address_space_is_limited() -> bool:
+    return sys.platform == "linux" and psutil.Process().rlimit(psutil.RLIMIT_AS)[0] != psutil.RLIM_INFINITY
+
+
+def _live(role: Role, membership: Membership, settings: Settings, parent: int) -> NoReturn:
+    exit_code = 1
+    try:
+        threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+        if len(membership.roles) > 1:
+            console.label_lines(str(role))
+        exit_code = _run_role(role, membership.cluster, settings)
+    except (Failure, Interrupted, OSError) as error:
+        console.explain(error)
+        exit_code = exit_code_of(error)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(exit_code)  # TensorFlow's servers cannot be stopped, and its exit handlers wait for absent peers
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _run_role(role: Role, cluster: Cluster | None, settings: Settings) -> int:
+    if role == CHIEF:
+        start_tensorflow(gpus=cluster is None or settings.chief_gpu, keepalive=True)
+        from ps_trainer.roles.chief import run_chief
+
+        return run_chief(cluster, settings)
+
+    start_tensorflow(gpus=role.job == "worker")
+    from ps_trainer.roles.ps import run_ps
+    from ps_trainer.roles.worker import run_worker
+
+    assert cluster
+    return (run_ps if role.job == "ps" else run_worker)(role, cluster, settings)

@@ -1,0 +1,154 @@
+"""Keeps the workers busy from a thread of its own, and hands the chief a snapshot whenever there is one to save."""
+
+import queue
+import threading
+import time
+from collections.abc import Generator
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from ps_trainer.artifacts.state import Progress, Snapshot
+from ps_trainer.config.settings import Settings
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.data.plan import Indices
+from ps_trainer.errors import Failure
+from ps_trainer.processes import stop_request
+from ps_trainer.report import console
+from ps_trainer.roles.roster import LOST_AFTER_SECONDS, Roster
+from ps_trainer.schemes.base import Scheme, Step, Workforce
+from ps_trainer.schemes.feed import feed_failure
+from ps_trainer.tasks.base import Task
+
+_POLL_SECONDS = 0.25
+_LINE_SECONDS = 30.0
+_MOST_DISCARDED_IN_A_ROW = 25
+
+
+class Training:
+    def __init__(
+        self, settings: Settings, task: Task, corpus: Corpus, scheme: Scheme, workforce: Workforce, roster: Roster
+    ) -> None:
+        self._settings, self._task, self._corpus = settings, task, corpus
+        self._scheme, self._workforce, self._roster = scheme, workforce, roster
+        self._outbox: queue.Queue[Snapshot | BaseException | None] = queue.Queue()
+        self._chief_is_free = threading.Event()
+        self._chief_is_free.set()
+        self._abandoned = False
+        self._saved_at = self._printed_at = time.monotonic()
+        self._discarded_in_a_row = 0
+
+    def snapshots(self, start: Progress) -> Generator[Snapshot, None, None]:
+        """One at each epoch's end, every --checkpoint_secs, and on a stop request. Training goes on meanwhile."""
+        thread = threading.Thread(target=self._run, args=(start.model_copy(deep=True),), daemon=True)
+        thread.start()
+        try:
+            while snapshot := self._next():
+                yield snapshot
+                del snapshot  # so that two are never in memory
+                self._chief_is_free.set()
+        finally:
+            self._abandoned = True
+            self._chief_is_free.set()
+
+    def _next(self) -> Snapshot | None:
+        while True:
+            self._roster.check()
+            try:
+                item = self._outbox.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if isinstance(item, BaseException):
+                raise self._explained(item)
+            return item
+
+    def _explained(self, error: BaseException) -> BaseException:
+        if isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError | tf.errors.CancelledError):
+            deadline = time.monotonic() + LOST_AFTER_SECONDS + 3
+            while time.monotonic() < deadline:  # the roster can say which task it was
+                self._roster.check()
+                time.sleep(_POLL_SECONDS)
+            return Failure(
+                "A task restarted or its connection broke. Start the run again with the same commands, "
+                f"and it resumes from the last checkpoint. TensorFlow said: {error.message.strip()[:300]}"
+            )
+        return feed_failure(error) or error
+
+    def _run(self, progress: Progress) -> None:
+        try:
+            with self._workforce.on_chief():
+                while progress.epochs < self._settings.epochs and not self._must_stop():
+                    if self._train_until_pause(progress) and not self._abandoned:
+                        self._hand_over(progress)
+            self._outbox.put(None)
+        except BaseException as error:
+            self._outbox.put(error)
+
+    def _must_stop(self) -> bool:
+        return self._abandoned or stop_request.signal is not None
+
+    def _train_until_pause(self, progress: Progress) -> bool:
+        """Returns whether anything was trained."""
+        plan = self._task.plan(self._corpus, progress.epochs)
+        began, steps_before = time.monotonic(), progress.steps
+
+        def pause() -> bool:
+            due = time.monotonic() - self._saved_at > self._settings.checkpoint_secs and self._chief_is_free.is_set()
+            return self._must_stop() or (due and progress.steps > steps_before)
+
+        if progress.batch == 0:
+            progress.epoch_loss, progress.epoch_samples = 0.0, 0
+        progress.batch = self._scheme.train(
+            progress.epochs, progress.batch, pause, partial(self._count, progress, plan)
+        )
+        if progress.batch == len(plan):
+            progress.epochs, progress.batch = progress.epochs + 1, 0
+        self._chief_is_free.wait()
+        seconds = time.monotonic() - began
+        progress.training_seconds += seconds
+        progress.live_worker_seconds += seconds * (self._workforce.workers - len(self._roster.lost))
+        return progress.steps > steps_before
+
+    def _hand_over(self, progress: Progress) -> None:
+        weights, optimiser = self._scheme.state()
+        arrays = [*weights.values(), *optimiser.values()]
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise self._diverged(progress)
+        if self._workforce.parameter_servers:
+            progress.wire_bytes += sum(array.nbytes for array in arrays)
+        while self._roster.losses:
+            worker = self._roster.losses.pop()
+            progress.times_lost[worker] = progress.times_lost.get(worker, 0) + 1
+        self._chief_is_free.clear()
+        self._saved_at = self._printed_at = time.monotonic()
+        self._outbox.put(Snapshot(weights, optimiser, progress.model_copy(deep=True)))
+
+    def _count(self, progress: Progress, plan: list[Indices], step: Step) -> None:
+        clips = plan[step.batch]
+        progress.steps += 1
+        progress.samples += len(clips)
+        progress.audio_seconds += float(self._corpus.seconds[clips].sum())
+        progress.wire_bytes += step.wire_bytes
+        progress.worker_steps[step.worker] = progress.worker_steps.get(step.worker, 0) + 1
+        if step.applied:
+            self._discarded_in_a_row = 0
+            progress.epoch_loss += step.loss
+            progress.epoch_samples += len(clips)
+            progress.useful_worker_seconds += step.seconds
+        else:
+            self._discarded_in_a_row += 1
+            progress.discarded_steps += 1
+            if self._discarded_in_a_row >= _MOST_DISCARDED_IN_A_ROW * self._workforce.hardware.devices:
+                raise self._diverged(progress)
+        if time.monotonic() - self._printed_at > _LINE_SECONDS and progress.epoch_samples:
+            self._printed_at = time.monotonic()
+            loss = progress.epoch_loss / progress.epoch_samples
+            console.say(f"Epoch {progress.epochs + 1}, batch {step.batch + 1:,} of {len(plan):,}: loss {loss:.3f}")
+
+    def _diverged(self, progress: Progress) -> Failure:
+        return Failure(
+            f"Training diverged by step {progress.steps:,}: the loss or its gradient is no longer finite, and nothing "
+            f"of the kind was saved. Try a --learning_rate below {self._settings.learning_rate:g}, "
+            "--warmup_epochs 1, or --precision float32."
+        )

@@ -1,0 +1,39 @@
+"""A worker indexes its own copy of the corpus, then runs the closures that the chief sends."""
+
+from ps_trainer.cluster.spec import Cluster, Role
+from ps_trainer.config.settings import Settings
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.report import console
+from ps_trainer.roles.agreement import training_terms
+from ps_trainer.roles.mailbox import Card
+from ps_trainer.roles.memory import explaining_out_of_memory
+from ps_trainer.roles.server import serve
+from ps_trainer.schemes.base import Hardware
+from ps_trainer.schemes.feed import Feed
+from ps_trainer.schemes.precision import find_hardware
+from ps_trainer.tasks.base import Task
+from ps_trainer.tasks.registry import create_task
+
+
+def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
+    feed: Feed | None = None
+
+    def prepare() -> Card:
+        nonlocal feed
+        with explaining_out_of_memory(role, settings):
+            task = create_task(settings)
+            corpus = task.corpus("train", quiet=True)
+            feed, hardware = start_feeding(settings, task, corpus, role.index)
+        console.say(f"Ready, with {console.count(len(corpus), 'clip')}, on {hardware}")
+        return Card(state="ready", terms=training_terms(settings, task, corpus), hardware=hardware)
+
+    exit_code = serve(role, cluster, settings, prepare)
+    if feed and feed.batches_served:
+        console.say(f"Done, after {console.count(feed.batches_served, 'batch')}")
+    return exit_code
+
+
+def start_feeding(settings: Settings, task: Task, corpus: Corpus, index: int) -> tuple[Feed, Hardware]:
+    """Make this process a worker."""
+    hardware = find_hardware(settings, task, corpus)
+    return Feed(task, corpus, index, ahead=2 * hardware.devices), hardware

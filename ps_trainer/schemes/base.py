@@ -1,0 +1,76 @@
+"""What the chief and a scheme know of each other."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import tensorflow as tf
+from pydantic import BaseModel
+
+from ps_trainer.artifacts.state import Arrays
+from ps_trainer.config.settings import Precision
+
+
+class Hardware(BaseModel):
+    """What a worker computes on."""
+
+    kind: str
+    devices: int
+    precision: Precision
+
+    def __str__(self) -> str:
+        several = f"{self.devices} {self.kind} devices"
+        return f"{several if self.devices > 1 else f'the {self.kind}'} in {self.precision}"
+
+
+class Workforce(Protocol):
+    """Where variables live and closures run: a cluster, or this process."""
+
+    workers: int
+    parameter_servers: int  # 0 in one process
+    hardware: Hardware
+
+    def variable(self, value: Any, shard: int) -> tf.Variable:
+        """A variable on that ps."""
+
+    def run(self, closure: Any, *arguments: Any) -> Any:
+        """Wait for a free worker to run a traced function. After a fault it runs again, on another."""
+
+    def on_chief(self) -> AbstractContextManager[None]:
+        """Keeps this thread's own operations off the other tasks' devices."""
+
+
+class Step(NamedTuple):
+    """The report of one batch."""
+
+    batch: int
+    worker: int
+    loss: float  # summed over its samples
+    applied: bool  # a gradient that is not finite is discarded
+    seconds: float
+    wire_bytes: int
+
+
+class Scheme(Protocol):
+    name: str
+
+    def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
+        """Train the epoch's batches from `first_batch` on, until they run out or `pause()` is true.
+
+        Returns with no work under way, giving the first batch that has not been trained.
+        """
+
+    def state(self) -> tuple[Arrays, Arrays]:
+        """Copies of the weights, and of the optimiser's state."""
+
+
+def common_hardware(each: Sequence[Hardware]) -> Hardware:
+    """Every worker runs the same graph, so it can use only what they all have."""
+    if len({hardware.kind for hardware in each}) > 1:
+        return Hardware(kind="CPU", devices=1, precision="float32")
+    same_precision = len({hardware.precision for hardware in each}) == 1
+    return Hardware(
+        kind=each[0].kind,
+        devices=min(hardware.devices for hardware in each),
+        precision=each[0].precision if same_precision else "float32",
+    )

@@ -1,0 +1,64 @@
+"""Batches by number. The chief's graph asks for one, and the worker's own process reads it from its own disk."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ps_trainer import tf_private
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.data.plan import Indices
+from ps_trainer.errors import Failure
+from ps_trainer.tasks.base import Batch, Task
+
+_TOKEN = "ps_trainer_feed"
+# A Python exception reaches the chief as text, inside TensorFlow's own message.
+_MARK = "<ps-trainer>"
+
+
+def fetch_batch(task: Task, epoch: tf.Tensor, upcoming: tf.Tensor) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
+    """In a graph: the index of the worker that runs it, and the first of the `upcoming` batches."""
+    specs = (tf.TensorSpec([], tf.int64), *task.batch_spec)
+    values = tf.raw_ops.PyFunc(input=[epoch, upcoming], token=_TOKEN, Tout=[spec.dtype for spec in specs])
+    for value, spec in zip(values, specs, strict=True):
+        value.set_shape(spec.shape)
+    return values[0], tuple(values[1:])
+
+
+def feed_failure(error: BaseException) -> Failure | None:
+    match = re.search(f"{_MARK}([^{{].*?){_MARK}", str(error), re.DOTALL)
+    return Failure(match[1]) if match else None
+
+
+class Feed:
+    """Answers `fetch_batch` in this process, and prepares the next batches while the step computes."""
+
+    def __init__(self, task: Task, corpus: Corpus, worker: int, ahead: int) -> None:
+        self._task, self._corpus, self._worker, self._ahead = task, corpus, worker, ahead
+        self._plan = lru_cache(maxsize=1)(lambda epoch: task.plan(corpus, epoch))
+        self._reader = ThreadPoolExecutor(1)
+        self._prepared: dict[tuple[int, int], Future[Batch]] = {}
+        self.batches_served = 0
+        tf_private.register_py_func(_TOKEN, self._answer)
+
+    def fetch(self, epoch: int, upcoming: Sequence[int]) -> Batch:
+        plan: list[Indices] = self._plan(epoch)
+        # Past the end of its assignment, a worker's best guess is the batch that follows.
+        wanted = [number for number in (*upcoming, upcoming[-1] + 1)[: 1 + self._ahead] if number < len(plan)]
+        self._prepared = {
+            (epoch, number): self._prepared.get((epoch, number))
+            or self._reader.submit(self._task.collate, self._corpus, plan[number])
+            for number in dict.fromkeys(wanted)
+        }
+        self.batches_served += 1
+        return self._prepared.pop((epoch, upcoming[0])).result()
+
+    def _answer(self, epoch: Any, upcoming: Any) -> list[Any]:
+        try:
+            return [np.int64(self._worker), *self.fetch(int(epoch), upcoming.tolist())]
+        except Failure as failure:
+            raise RuntimeError(f"{_MARK}Worker {self._worker} cannot read a batch: {failure}{_MARK}") from None

@@ -1,0 +1,1 @@
+"""What is learned: features, models, losses, evaluation and export."""

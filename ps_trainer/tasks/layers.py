@@ -1,0 +1,78 @@
+"""Layers as functions of their weights. Sequences are time-major: frames x batch x width."""
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from ps_trainer.tasks.base import Mode, Weights, WeightSpec
+
+
+def glorot_uniform(generator: np.random.Generator, shape: tuple[int, ...]) -> NDArray[Any]:
+    return (generator.random(shape, np.float32) * 2 - 1) * math.sqrt(6 / sum(shape))
+
+
+def filled(width: int, value: float) -> WeightSpec:
+    return WeightSpec((width,), lambda _, shape: np.full(shape, value))
+
+
+def dense_specs(name: str, inputs: int, outputs: int) -> dict[str, WeightSpec]:
+    return {f"{name}/weights": WeightSpec((inputs, outputs), glorot_uniform), f"{name}/bias": filled(outputs, 0)}
+
+
+def dense(weights: Weights, name: str, inputs: tf.Tensor) -> tf.Tensor:
+    return affine(inputs, weights[f"{name}/weights"], weights[f"{name}/bias"])
+
+
+def affine(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """All frames in one matrix product."""
+    outputs = tf.nn.bias_add(tf.matmul(tf.reshape(inputs, [-1, kernel.shape[0]]), kernel), bias)
+    return tf.reshape(outputs, [tf.shape(inputs)[0], tf.shape(inputs)[1], kernel.shape[1]])
+
+
+def layer_norm_specs(name: str, width: int) -> dict[str, WeightSpec]:
+    return {f"{name}/gamma": filled(width, 1), f"{name}/beta": filled(width, 0)}
+
+
+def layer_norm(weights: Weights, name: str, inputs: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
+    """Each frame alone, so padding plays no part."""
+    standard = tf.cast(_standardise(tf.cast(inputs, tf.float32), epsilon), inputs.dtype)
+    return standard * weights[f"{name}/gamma"] + weights[f"{name}/beta"]
+
+
+def _standardise(inputs: tf.Tensor, epsilon: float) -> tf.Tensor:
+    def mean(values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(values, axis=-1, keepdims=True)
+
+    @tf.custom_gradient  # half the passes over memory of the automatic gradient
+    def standardise(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        centred = values - mean(values)
+        scale = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
+        outputs = centred * scale
+        return outputs, lambda upstream: (upstream - mean(upstream) - outputs * mean(upstream * outputs)) * scale
+
+    return standardise(inputs)
+
+
+def dropout(inputs: tf.Tensor, rate: float, mode: Mode, name: str) -> tf.Tensor:
+    """The mask depends only on the mode's seed and the name, so a resumed run repeats it."""
+    if mode.seed is None or rate == 0:
+        return inputs
+    # Random bits are the cost here, so each 32 of them decide two outputs.
+    size = tf.size(inputs, tf.int64)
+    seed = tf.bitwise.bitwise_xor(mode.seed, tf.constant([zlib.crc32(name.encode()) << 31, 0], tf.int64))
+    bits = tf.raw_ops.StatelessRandomUniformFullInt(shape=[(size + 1) // 2], seed=seed, dtype=tf.int32)
+    draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:size], tf.shape(inputs))
+    kept = draws >= tf.constant(int(rate * 2**16) - 2**15, tf.int16)
+    return inputs * (tf.cast(kept, inputs.dtype) * (1 / (1 - rate)))
+
+
+def with_context(frames: tf.Tensor, lengths: tf.Tensor, context: int) -> tf.Tensor:
+    """Each frame joined with `context` before and after it, and zeros beyond the ends of its own utterance."""
+    count = tf.shape(frames)[0]
+    inside = tf.range(count)[:, None, None] < lengths[None, :, None]
+    padded = tf.pad(tf.where(inside, frames, tf.zeros([], frames.dtype)), [[context, context], [0, 0], [0, 0]])
+    return tf.concat([padded[offset : offset + count] for offset in range(2 * context + 1)], axis=2)

@@ -1,0 +1,14 @@
+"""Making the task that the settings name."""
+
+from typing import Any
+
+from ps_trainer.config.settings import Settings
+from ps_trainer.tasks.asr.task import SpeechRecognition
+from ps_trainer.tasks.base import Task
+
+_TASKS = {"asr": SpeechRecognition}
+
+
+def create_task(settings: Settings, state: dict[str, Any] | None = None) -> Task:
+    """From a checkpoint's stored state if it is given, else from the training data."""
+    return _TASKS[settings.task](settings, state)

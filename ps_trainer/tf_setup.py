@@ -1,0 +1,54 @@
+"""What must be set in a process before TensorFlow is imported."""
+
+import ctypes
+import os
+import sys
+import tempfile
+
+from ps_trainer.processes import usable_cores
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_NO_PROXY = "grpc.enable_http_proxy=0"
+# With these, the work of a frozen or cut-off worker goes to the others.
+_KEEPALIVE = (
+    "grpc.keepalive_time_ms=2000,grpc.http2.ping_timeout_ms=10000,"
+    "grpc.http2.max_pings_without_data=0,grpc.min_reconnect_backoff_ms=2000"
+)
+
+
+def start_tensorflow(*, gpus: bool = True, keepalive: bool = False) -> None:
+    """Import TensorFlow, tuned and quiet. The user's own variables win over our defaults."""
+    if not gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # By default there is a thread a core, and a cluster task with only one hangs.
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(max(2, len(usable_cores()))))
+    options = [_NO_PROXY, _KEEPALIVE if keepalive else "", os.environ.get("TF_GRPC_DEFAULT_OPTIONS", "")]
+    os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, options))
+    _keep_freed_memory()
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        _import_quietly()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and the next step pays a page fault for every 4 kB of it."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    if mallopt:
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def _import_quietly() -> None:
+    """The import writes notices to the standard error descriptor before any log level applies."""
+    standard_error = os.dup(2)
+    with tempfile.TemporaryFile() as notices:
+        os.dup2(notices.fileno(), 2)
+        try:
+            import tensorflow as tf
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
+    tf.get_logger().setLevel("CRITICAL")
