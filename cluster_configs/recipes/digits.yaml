@@ -11,7 +11,7 @@ n_hidden: 96
 n_layers: 2
 audio_sample_rate: 8000
 
-epochs: 25
+epochs: 20
 train_batch_size: 16
 learning_rate: 0.003
 lr_schedule: cosine

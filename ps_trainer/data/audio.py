@@ -1,6 +1,7 @@
 """Audio files as mono float samples at one rate, and their division into frames."""
 
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -16,6 +17,8 @@ from ps_trainer.errors import BadInput
 Floats = NDArray[np.float32]
 
 _BLOCK_FRAMES = 1 << 18
+_HEADER_SLIP_BYTES = 512  # some recorders count their header as audio
+_UNKNOWN_LENGTH_FROM = 0x7FFF0000  # what a program that writes to a pipe puts in the header
 
 
 class UnusableAudio(BadInput):
@@ -60,6 +63,7 @@ def decode(content: bytes, path: str, sample_rate: int) -> Floats:
     blocks = []
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as file:
+            _check_length(file.extra_info, path)
             # In blocks, because a header's length can be missing or absurd.
             while len(block := file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
                 blocks.append(block.mean(axis=1))
@@ -74,3 +78,11 @@ def decode(content: bytes, path: str, sample_rate: int) -> Floats:
     if not len(samples):
         raise UnusableAudio(f"{path} holds no audio")
     return samples
+
+
+def _check_length(decoder_log: str, path: str) -> None:
+    """libsndfile reads a WAV that was cut short, and only notes it. Its transcript would no longer match."""
+    if sizes := re.search(r"^data : (\d+) \(should be (\d+)\)", decoder_log, re.MULTILINE):
+        declared, present = int(sizes[1]), int(sizes[2])
+        if present + _HEADER_SLIP_BYTES < declared < _UNKNOWN_LENGTH_FROM:
+            raise UnusableAudio(f"{path} is cut short: it has {present:,} of its {declared:,} bytes of audio")

@@ -3,6 +3,8 @@
 import csv
 import itertools
 import os
+import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,8 @@ from ps_trainer.files import text_lines
 _AUDIO, _TEXT = "wav_filename", "transcript"
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
+_MOST_LINES_IN_A_FIELD = 20
+_A_CLIP = re.compile(r"\.(wav|flac|mp3|ogg|opus)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +37,12 @@ def _read_rows(path: Path) -> Iterator[Row]:
     header_line, separator, columns = _find_header(path, lines)
     audio_column, text_column = columns.index(_AUDIO), columns.index(_TEXT)
     folder = path.absolute().parent
-    for line, text in enumerate(lines, header_line + 1):
-        fields = _split(text.rstrip("\n"), separator)
-        if not any(field.strip() for field in fields) or _column_names(fields) == columns:
+    for line, fields in _records(enumerate(lines, header_line + 1), separator):
+        if fields is None:
+            yield Row(path, line, "", "", 'a quote is never closed; close it, and write a quote within quotes as ""')
+        elif not any(field.strip() for field in fields) or _column_names(fields) == columns:
             continue  # an empty row, or the header again where files were joined
-        if problem := _problem(fields, len(columns), audio_column, text_column):
+        elif problem := _problem(fields, len(columns), audio_column, text_column):
             yield Row(path, line, "", "", problem)
         else:
             yield Row(path, line, _locate(folder, fields[audio_column].strip()), " ".join(fields[text_column].split()))
@@ -64,19 +69,38 @@ def _column_names(fields: list[str]) -> list[str]:
     return names
 
 
-def _split(line: str, separator: str) -> list[str]:
-    """A row is one line, so that a stray quote cannot swallow the rows after it."""
-    if '"' not in line:
-        return line.split(separator)
-    try:
-        return next(csv.reader([line.rstrip(" ")], delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return line.split(separator)  # these quotes are part of the text
+def _records(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str] | None]]:
+    """Each record with its first line; None where a quote is left open.
+
+    Quotes may hold line breaks, but never a line that names an audio file: a stray quote must not swallow other rows.
+    """
+    ahead: deque[tuple[int, str]] = deque()
+    while first := ahead.popleft() if ahead else next(lines, None):
+        number, text = first
+        fields = _split(text, separator)
+        if fields is None:
+            ahead.extend(itertools.islice(lines, _MOST_LINES_IN_A_FIELD - len(ahead)))
+            for used, (_, more) in enumerate(itertools.takewhile(lambda line: not _A_CLIP.search(line[1]), ahead), 1):
+                text += more
+                if (fields := _split(text, separator)) is not None:
+                    ahead = deque(itertools.islice(ahead, used, None))
+                    break
+        yield number, fields
+
+
+def _split(text: str, separator: str) -> list[str] | None:
+    if '"' in text:
+        try:
+            return next(csv.reader([text.rstrip(" \n")], delimiter=separator, skipinitialspace=True, strict=True))
+        except csv.Error as error:
+            if "end of data" in str(error):
+                return None
+    return text.rstrip("\n").split(separator)  # any quotes here are part of the text
 
 
 def _problem(fields: list[str], width: int, audio_column: int, text_column: int) -> str | None:
     if len(fields) <= max(audio_column, text_column):
-        return f"the row has {len(fields)} of the header's {width} fields; keep each row whole and on one line"
+        return f"the row has {len(fields)} of the header's {width} fields; fill in the others"
     if any(field.strip() for field in fields[width:]):
         return f"the row has {len(fields)} fields and the header {width}; quote a field that holds the separator"
     if not fields[audio_column].strip():

@@ -1,8 +1,8 @@
 """A progress bar: live in a terminal, and a line now and then in a log."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 
 from ps_trainer.report import console
 
@@ -48,12 +48,12 @@ def _live(title: str, total: int) -> Iterator[Callable[[int], None]]:
 
 @contextmanager
 def _lines(total: int) -> Iterator[Callable[[int], None]]:
-    next_line, shown = time.monotonic() + _FIRST_LINE_SECONDS, False
+    next_line, shown = monotonic() + _FIRST_LINE_SECONDS, False
 
     def show(done: int) -> None:
         nonlocal next_line, shown
-        if time.monotonic() >= next_line or (shown and done == total):
-            next_line, shown = time.monotonic() + _LINE_SECONDS, True
+        if monotonic() >= next_line or (shown and done == total):
+            next_line, shown = monotonic() + _LINE_SECONDS, True
             console.say(_activity)
 
     yield show

@@ -1,8 +1,8 @@
 """Choosing a worker's devices and precision, and scaling the loss for float16."""
 
 import re
-import time
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 import tensorflow as tf
@@ -53,9 +53,9 @@ def faster_on_cpu(task: Task, corpus: Corpus) -> Precision:
 
         times = []
         for _ in range(4):  # the first also traces
-            start = time.perf_counter()
+            start = perf_counter()
             step(vector, tensors)
-            times.append(time.perf_counter() - start)
+            times.append(perf_counter() - start)
         return min(times)
 
     return "bfloat16" if seconds("float32") > _WORTHWHILE_SPEEDUP * seconds("bfloat16") else "float32"

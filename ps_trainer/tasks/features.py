@@ -51,9 +51,11 @@ def _mfcc(power: tf.Tensor, framing: Framing) -> tf.Tensor:
 def _log_mel(power: tf.Tensor, framing: Framing) -> tf.Tensor:
     rate = framing.sample_rate
     filters = tf.signal.linear_to_mel_weight_matrix(_MEL_BANDS, power.shape[-1], rate, 20.0, rate / 2)
-    energies = tf.math.log(tf.matmul(power[0], filters) + 1e-6)
-    # Each band's mean is the microphone and the volume. One scale for all bands leaves an empty band quiet.
-    centred = energies - tf.reduce_mean(energies, axis=0)
+    energies = tf.matmul(power[0], filters)
+    # The floor follows the clip's own level, so the volume plays no part.
+    levels = tf.math.log(energies + 1e-6 * tf.reduce_mean(energies) + 1e-12)
+    # One mean for all bands. In a clip of a word or two, each band's own mean is much of what was said.
+    centred = levels - tf.reduce_mean(levels)
     return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred)) + 1e-2)
 
 

@@ -19,6 +19,11 @@ def filled(width: int, value: float) -> WeightSpec:
     return WeightSpec((width,), lambda _, shape: np.full(shape, value))
 
 
+def for_sums(dtype: tf.DType) -> tf.DType:
+    """16 bits lose too much in a long sum."""
+    return tf.float32 if dtype.size == 2 else dtype
+
+
 def dense_specs(name: str, inputs: int, outputs: int) -> dict[str, WeightSpec]:
     return {f"{name}/weights": WeightSpec((inputs, outputs), glorot_uniform), f"{name}/bias": filled(outputs, 0)}
 
@@ -39,7 +44,7 @@ def layer_norm_specs(name: str, width: int) -> dict[str, WeightSpec]:
 
 def layer_norm(weights: Weights, name: str, inputs: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
     """Each frame alone, so padding plays no part."""
-    standard = tf.cast(_standardise(tf.cast(inputs, tf.float32), epsilon), inputs.dtype)
+    standard = tf.cast(_standardise(tf.cast(inputs, for_sums(inputs.dtype)), epsilon), inputs.dtype)
     return standard * weights[f"{name}/gamma"] + weights[f"{name}/beta"]
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from ps_trainer.tasks.base import Mode, Weights, WeightSpec
 from ps_trainer.tasks.cudnn import cudnn_lstm
-from ps_trainer.tasks.layers import affine, glorot_uniform
+from ps_trainer.tasks.layers import affine, for_sums, glorot_uniform
 
 
 def lstm_specs(name: str, inputs: int, width: int, forget_bias: float = 0.0) -> dict[str, WeightSpec]:
@@ -70,7 +70,7 @@ def _recurrence(projected: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Cal
 
 def _forward(projected: tf.Tensor, kernel: tf.Tensor, *, remember: bool) -> tuple[tf.Tensor, list[tf.TensorArray]]:
     frames, width = tf.shape(projected)[0], kernel.shape[0]
-    wide = _cell_dtype(kernel)
+    wide = for_sums(kernel.dtype)  # the cell sums over the whole utterance
 
     def step(time: Any, state: Any, cell: Any, outputs: Any, history: list[Any]) -> tuple[Any, ...]:
         gates = tf.split(tf.cast(projected[time] + tf.matmul(state, kernel), wide), 4, axis=1)
@@ -92,7 +92,7 @@ def _forward(projected: tf.Tensor, kernel: tf.Tensor, *, remember: bool) -> tupl
 def _backward(d_outputs: tf.Tensor, kernel: tf.Tensor, history: list[tf.TensorArray]) -> tf.Tensor:
     """The gradient of the gates before their activations, for every frame."""
     frames, width = tf.shape(d_outputs)[0], kernel.shape[0]
-    wide = _cell_dtype(kernel)
+    wide = for_sums(kernel.dtype)
     transposed = tf.transpose(kernel)  # once: a product that transposes on the fly takes twice as long
     sigmoid_grad, tanh_grad = tf.raw_ops.SigmoidGrad, tf.raw_ops.TanhGrad
 
@@ -109,15 +109,10 @@ def _backward(d_outputs: tf.Tensor, kernel: tf.Tensor, history: list[tf.TensorAr
         joined = tf.cast(tf.concat(parts, axis=1), kernel.dtype)
         return time - 1, tf.matmul(joined, transposed), d_cell * frame.forget_gate, d_gates.write(time, joined)
 
-    zeros = tf.zeros([tf.shape(d_outputs)[1], width], wide)
+    zeros = tf.zeros_like(history[0].read(0))
     start = (frames - 1, tf.cast(zeros, kernel.dtype), zeros, _per_frame(kernel.dtype, frames, 4 * width))
     return tf.while_loop(lambda time, *_: time >= 0, step, start, parallel_iterations=1)[-1].stack()
 
 
 def _per_frame(dtype: tf.DType, frames: tf.Tensor, width: int) -> tf.TensorArray:
     return tf.TensorArray(dtype, frames, element_shape=[None, width], infer_shape=False, clear_after_read=False)
-
-
-def _cell_dtype(kernel: tf.Tensor) -> tf.DType:
-    """The cell sums over the whole utterance, which 16 bits cannot do."""
-    return tf.float32 if kernel.dtype.size == 2 else kernel.dtype

@@ -124,7 +124,9 @@ class SpeechRecognition:
 
         def recognise(weights: Weights, features: tf.Tensor, lengths: tf.Tensor, labels: tf.Tensor) -> Any:
             logits = self.model.logits(weights, features, lengths, mode)
-            return ctc.ctc_losses(logits, lengths, labels), ctc.greedy_texts(logits, lengths, self.alphabet.labels)
+            # The op refuses an utterance with no labels, so such a one gets a label, and its loss goes unused.
+            losses = ctc.ctc_losses(logits, lengths, tf.concat([tf.maximum(labels[:, :1], 0), labels[:, 1:]], axis=1))
+            return losses, ctc.greedy_texts(logits, lengths, self.alphabet.labels)
 
         weights = {name: tf.TensorSpec(spec.shape, tf.float32) for name, spec in self.weight_specs.items()}
         return tf.function(recognise, input_signature=[weights, *self.batch_spec], autograph=False)

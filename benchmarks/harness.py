@@ -1,0 +1,87 @@
+"""What the benchmarks share: the corpora, running ps-trainer, stored runs, and tables."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from ps_trainer.processes import usable_cores
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAM = [sys.executable, "-m", "ps_trainer"]
+DIGITS_RECIPE = ROOT / "cluster_configs/recipes/digits.yaml"
+# The model and batch size at which speeds are compared.
+N_HIDDEN, BATCH_SIZE = 375, 16
+
+
+def corpus(name: str) -> Path:
+    if not os.environ.get("PS_TRAINER_CORPORA"):
+        sys.exit("Set PS_TRAINER_CORPORA to the folder that holds fsdd/ and an4/. See docs/benchmarks.md.")
+    return Path(os.environ["PS_TRAINER_CORPORA"], name).resolve()
+
+
+def speed_flags(folder: Path, epochs: int) -> list[str]:
+    return [
+        f"--train_files={corpus('an4')}/train.csv",
+        *(f"--n_hidden={N_HIDDEN}", f"--train_batch_size={BATCH_SIZE}", "--precision=float32", f"--epochs={epochs}"),
+        *own_folders(folder),
+    ]
+
+
+def own_folders(folder: Path) -> list[str]:
+    """A new run with an empty cache."""
+    return [f"--checkpoint_dir={folder}/run", f"--cache_dir={folder}/cache"]
+
+
+def stored(name: str, measure: Callable[[Path], Any]) -> Any:
+    """Measure in a scratch folder, unless this code has been measured before. Delete benchmarks/runs to repeat."""
+    script = Path(sys.argv[0]).resolve()
+    sources = sorted([*ROOT.glob("ps_trainer/**/*.py"), *ROOT.glob("ps_trainer/demo/*.yaml"), DIGITS_RECIPE, script])
+    version = hashlib.blake2b(b"".join(path.read_bytes() for path in sources), digest_size=4).hexdigest()
+    path = ROOT / "benchmarks/runs" / f"{script.stem}-{version}" / f"{name}.json"
+    if not path.exists():
+        print(f"Measuring {name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as folder:
+            result = measure(Path(folder))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(result))
+    return json.loads(path.read_text())
+
+
+def on_one_core(command: Sequence[object]) -> list[object]:
+    return ["taskset", "--cpu-list", usable_cores()[-1], *command]
+
+
+def run(command: Sequence[object], exit_code: int = 0) -> tuple[float, str]:
+    """Its wall time and standard output."""
+    start = time.perf_counter()
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if result.returncode != exit_code:
+        sys.exit(f"{command} ended with {result.returncode}:\n{result.stdout}{result.stderr}")
+    return time.perf_counter() - start, result.stdout
+
+
+def summary(folder: Path) -> Any:
+    return json.loads((folder / "run/summary.json").read_text())
+
+
+def epoch_seconds(folder: Path) -> list[float]:
+    """Wall time from each epoch's end to the next, checkpoints included. That leaves out the first epoch."""
+    events = map(json.loads, (folder / "run/events.jsonl").read_text().splitlines())
+    return [end - start for start, end in pairwise(event["time"] for event in events if event["event"] == "epoch_end")]
+
+
+def audio_seconds(manifest: Path) -> float:
+    return json.loads(run([*PROGRAM, "data", "check", manifest, "--json"])[1])["seconds"]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |")

@@ -1,0 +1,99 @@
+import itertools
+import os
+import re
+import signal
+
+import pytest
+
+from tests.corpora import BATCHES, TRAIN_CLIPS, tiny_flags, write_manifest
+from tests.processes import events, last_arrays, summary, wait_until
+
+
+def launch_endless(processes, speech, topology="1:2:0", **changes):
+    flags = tiny_flags(speech, **{"epochs": 100000, "checkpoint_dir": "run", **changes})
+    return processes.start("launch", topology, *flags).wait_for_text("Epoch 1/")
+
+
+def tensorflow_processes(processes, job):
+    return [process for process in processes.alive(job) if not process.children()]
+
+
+def test_ctrl_c_saves_leaves_nothing_and_the_run_resumes_on_another_topology(processes, speech, tmp_path):
+    launcher = launch_endless(processes, speech)
+    if len(cores := os.sched_getaffinity(0)) > 1:
+        shares = [process.cpu_affinity() for process in tensorflow_processes(processes, "worker")]
+        assert sorted(itertools.chain(*shares)) == sorted(cores)
+    launcher.signal(signal.SIGINT)
+    launcher.wait(130)
+    assert not processes.alive()
+    assert set(re.findall(r"^\[(.+?)\]", launcher.stdout, re.MULTILINE)) == {"chief", "ps 0", "worker 0", "worker 1"}
+    assert summary(tmp_path / "run")["status"] == "interrupted"
+
+    epochs = summary(tmp_path / "run")["epochs"] + 2
+    again = processes.run("launch", "2:1:0", *tiny_flags(speech, epochs=epochs, checkpoint_dir="run", cpu_devices=2))
+    result = summary(tmp_path / "run")
+    assert "Resuming from" in again.stdout and "2 CPU devices" in again.stdout
+    assert (result["status"], result["steps"], result["samples"]) == (
+        "finished",
+        epochs * BATCHES,
+        epochs * TRAIN_CLIPS,
+    )
+    assert [event["epoch"] for event in events(tmp_path / "run", "epoch_end")] == list(range(1, epochs + 1))
+    assert not processes.alive()
+
+
+def test_ctrl_c_during_the_start_leaves_nothing(processes, speech):
+    launcher = processes.start("launch", *tiny_flags(speech, epochs=100000, checkpoint_dir="run"))
+    wait_until(lambda: len(processes.alive()) >= 5, "the roles")
+    launcher.signal(signal.SIGINT)
+    launcher.wait(130)
+    assert not processes.alive()
+
+
+def test_a_killed_launcher_leaves_nothing(processes, speech, tmp_path):
+    launch_endless(processes, speech, "1:1:0").signal(signal.SIGKILL)
+    wait_until(lambda: not processes.alive(), "the roles to leave")
+    assert summary(tmp_path / "run")["status"] == "interrupted"
+
+
+def test_training_goes_on_without_a_killed_worker_and_ends_without_the_ps(processes, speech, tmp_path):
+    launcher = launch_endless(processes, speech)
+    tensorflow_processes(processes, "worker")[0].kill()
+    lost = wait_until(lambda: events(tmp_path / "run", "worker_lost"), "the loss to be noticed")[0]
+    wait_until(lambda: sum(e["time"] > lost["time"] for e in events(tmp_path / "run", "checkpoint")) > 2, "more epochs")
+    tensorflow_processes(processes, "ps")[0].kill()
+    assert "ps 0" in launcher.wait(1).stderr
+    assert not processes.alive()
+
+    result = summary(tmp_path / "run")
+    assert (result["status"], result["workers"][lost["task"]]["times_lost"]) == ("failed", 1)
+    assert result["samples"] == result["epochs"] * TRAIN_CLIPS
+    # Only the step that was under way can have been applied twice.
+    assert last_arrays(tmp_path / "run")["optimiser/updates"] - result["steps"] in (0, 1)
+
+
+def test_bad_data_is_reported_once_with_the_chiefs_exit_code(processes, speech, tmp_path):
+    manifest = write_manifest(tmp_path / "train.csv", [("gone.wav", "go")])
+    launcher = processes.run("launch", *tiny_flags(speech, train_files=manifest, checkpoint_dir="run"), exit_code=2)
+    assert launcher.output.count("Error") == launcher.output.count("train.csv, line 2") == 1
+    assert (summary(tmp_path / "run")["status"], len(summary(tmp_path / "run")["skipped"])) == ("failed", 1)
+    assert not processes.alive()
+
+
+def test_more_gpus_than_tensorflow_sees_are_refused(processes, speech, tmp_path):
+    flags = tiny_flags(speech, checkpoint_dir="run")
+    launcher = processes.run("launch", "1:2:1", *flags, env={"CUDA_VISIBLE_DEVICES": "98,99"}, exit_code=2)
+    assert "need 2, and TensorFlow sees 0" in launcher.stderr
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("topology", ["1:1:0", "2:3:0"])
+@pytest.mark.parametrize("precision", ["auto", "bfloat16", "float16"])
+@pytest.mark.parametrize("model", ["deepspeech", "bilstm"])
+def test_every_model_and_precision_trains_and_exports(processes, speech, tmp_path, model, precision, topology):
+    flags = tiny_flags(speech, model=model, precision=precision, epochs=4, checkpoint_dir="run", export_dir="export")
+    processes.run("launch", topology, *flags)
+    losses = [event["train_loss"] for event in events(tmp_path / "run", "epoch_end")]
+    assert losses[-1] < 0.8 * losses[0]
+    assert (tmp_path / "export/saved_model.pb").exists()

@@ -1,0 +1,193 @@
+import json
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+import tensorflow as tf
+
+from ps_trainer.artifacts.checkpoints import Checkpoints
+from ps_trainer.cli.main import main
+from ps_trainer.config.settings import Settings
+from ps_trainer.data.audio import load_audio
+from ps_trainer.data.manifest import read_manifests
+from ps_trainer.tasks.base import Mode
+from ps_trainer.tasks.registry import create_task
+from tests.corpora import BATCHES, copy_demo, tiny_flags, write_manifest
+from tests.processes import Processes, contents, events, last_arrays, summary, wait_until
+
+EPOCHS = 30
+RUN = {"epochs": EPOCHS, "dropout_rate": 0.2, "lr_schedule": "cosine", "max_to_keep": 2}
+# Sends itself a signal as it reaches a step, or the validation of an epoch, so that it stops at a known place.
+STOPPING_AT = """
+import os, signal, sys
+from ps_trainer.roles import supervisor
+run_role, (place, count, name) = supervisor._run_role, sys.argv[1].split(":")
+
+def stopping(*arguments):
+    supervisor.start_tensorflow()
+    from ps_trainer.roles.keeper import Keeper
+    from ps_trainer.schemes.feed import Feed
+    owner, method = (Feed, "fetch") if place == "step" else (Keeper, "_end_epoch")
+    original, calls = getattr(owner, method), []
+    def counting(*values):
+        calls.append(1)
+        if len(calls) == int(count):
+            os.kill(os.getpid(), signal.Signals[name])
+        return original(*values)
+    setattr(owner, method, counting)
+    return run_role(*arguments)
+
+supervisor._run_role = stopping
+from ps_trainer.cli.main import main
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """A finished run, moved away from where it trained, with its training data gone."""
+    root = tmp_path_factory.mktemp("unbroken")
+    with Processes(root) as processes:
+        processes.run("train", *tiny_flags(copy_demo(root / "data"), **RUN, checkpoint_dir="a", export_dir="a/export"))
+    shutil.rmtree(root / "data")
+    return (root / "a").rename(root / "a run [1] 中")
+
+
+def test_an_interrupted_run_ends_with_the_same_weights_as_an_unbroken_one(unbroken, processes, speech, tmp_path):
+    flags = tiny_flags(speech, **RUN, checkpoint_dir="run")
+    stopping = [sys.executable, "-c", STOPPING_AT]
+
+    processes.run("step:1:SIGINT", "train", *flags, program=stopping, exit_code=130)
+    assert summary(tmp_path / "run")["status"] == "interrupted"
+    assert 0 < summary(tmp_path / "run")["steps"] < BATCHES
+
+    processes.run("validation:3:SIGTERM", "train", *flags, program=stopping, exit_code=143)
+    assert (summary(tmp_path / "run")["epochs"], len(events(tmp_path / "run", "epoch_end"))) == (3, 2)
+
+    processes.run("step:40:SIGKILL", "train", *flags, "--checkpoint_secs=0.001", program=stopping, exit_code=137)
+    assert any(event["step"] % BATCHES for event in events(tmp_path / "run", "checkpoint")[2:])
+
+    processes.run("train", *flags)
+    np.testing.assert_equal(last_arrays(tmp_path / "run"), last_arrays(unbroken))
+    for key in ("status", "epochs", "steps", "samples", "workers", "checkpoint", "dev", "test"):
+        assert summary(tmp_path / "run")[key] == summary(unbroken)[key]
+
+
+def test_the_best_epoch_is_exported_and_kept_with_the_last_few(unbroken):
+    best = min(events(unbroken, "epoch_end"), key=lambda event: event["dev"]["loss"])
+    chosen = json.loads((unbroken / "export/export.json").read_text())["checkpoint"]
+    assert (chosen["epoch"], summary(unbroken)["dev"]) == (best["epoch"], best["dev"])
+    assert "lowest dev loss" in chosen["why"]
+    kept = {int(path.stem[5:]) // BATCHES for path in (unbroken / "checkpoints").iterdir()}
+    assert kept == {best["epoch"], EPOCHS - 1, EPOCHS}
+
+
+def test_evaluate_needs_only_its_folder_and_changes_nothing_there(unbroken, processes, speech):
+    before = contents(unbroken)
+    run = processes.run("evaluate", "--checkpoint_dir", unbroken, "--test_files", speech / "test.csv", "--json")
+    assert json.loads(run.stdout) == pytest.approx(summary(unbroken)["test"])
+    assert contents(unbroken) == before
+
+
+def test_the_export_agrees_with_the_checkpoint(unbroken, processes, speech, tmp_path):
+    export = tmp_path / "an export [2]"
+    export.mkdir()
+    (export / "notes.txt").write_text("mine")
+    processes.run("export", "--checkpoint_dir", unbroken, "--export_dir", export)
+    assert (export / "notes.txt").read_text() == "mine"
+
+    (_, state), weights, _ = Checkpoints(unbroken).choose("auto")
+    task = create_task(Settings(test_files=[speech / "train.csv"], report_count=99, **state.model), state.task)
+    corpus = task.corpus("test")
+    features, lengths, _ = task.collate(corpus, np.arange(5))
+    logits = task.model.logits(weights, tf.constant(features), tf.constant(lengths), Mode())
+    for folder in (export, unbroken / "export"):
+        saved = tf.saved_model.load(str(folder))
+        assert [label.decode() for label in saved.signatures["metadata"]()["alphabet"].numpy()] == task.alphabet.labels
+        for place, row in enumerate(corpus.rows[:5]):
+            outputs = saved.signatures["serving_default"](audio=tf.constant(load_audio(row.audio, 16000)))
+            np.testing.assert_allclose(outputs["logits"], logits[: lengths[place], place], atol=1e-4)
+
+    wrong = {sample["audio"]: sample["hypothesis"] for sample in task.evaluate(weights, corpus, 7).worst}
+    run = processes.run("transcribe", "--export_dir", export, "--json", *(row.audio for row in corpus.rows))
+    expected = [{"audio": row.audio, "text": wrong.get(row.audio, row.text)} for row in corpus.rows]
+    assert list(map(json.loads, run.stdout.splitlines())) == expected
+    assert all(line["text"] for line in expected)
+
+
+def test_transcribe_takes_any_rate_and_goes_on_past_a_bad_file(unbroken, processes, speech, tmp_path):
+    clip = read_manifests([speech / "train.csv"])[0].audio
+    samples = soxr.resample(load_audio(clip, 16000), 16000, 48000)
+    soundfile.write(tmp_path / "stereo.wav", np.stack([samples, samples], axis=1), 48000, "FLOAT")
+    run = processes.run("transcribe", "--export_dir", unbroken / "export", clip, "gone.wav", "stereo.wav", exit_code=2)
+    first, second, third = run.stdout.splitlines()
+    assert first and second == "" and third.split()[0] == first.split()[0]
+    assert "gone.wav" in run.stderr
+
+
+def test_a_damaged_export_is_named(unbroken, tmp_path, capsys):
+    shutil.copytree(unbroken / "export", tmp_path / "export")
+    (tmp_path / "export/saved_model.pb").write_bytes(b"cut")
+    assert main(["transcribe", "--export_dir", str(tmp_path / "export"), "a.wav"]) == 2
+    assert "damaged" in capsys.readouterr().err
+
+
+def test_a_finished_run_goes_straight_to_export_and_test(unbroken, processes, speech, tmp_path):
+    shutil.copytree(unbroken, tmp_path / "run")
+    run = processes.run("train", *tiny_flags(speech, **RUN, checkpoint_dir="run", export_dir="run/export"))
+    assert contents(tmp_path / "run/checkpoints") == contents(unbroken / "checkpoints")
+    assert "Exported to" in run.stdout and "Epoch" not in run.stdout
+
+
+@pytest.mark.parametrize("change", ["n_hidden", "alphabet"])
+def test_another_model_is_refused_and_the_folder_left_untouched(unbroken, processes, speech, tmp_path, change):
+    (tmp_path / "alphabet.txt").write_text((unbroken / "labels.txt").read_text() + "é\n")
+    flags = {"n_hidden": 20} if change == "n_hidden" else {"alphabet_config_path": "alphabet.txt"}
+    before = contents(unbroken)
+    run = processes.run("train", *tiny_flags(speech, checkpoint_dir=unbroken, **flags), exit_code=2)
+    assert ("--n_hidden is 16 there and 20 here" if change == "n_hidden" else "U+00E9") in run.stderr
+    assert contents(unbroken) == before
+
+
+def test_early_stopping_ends_the_run_and_it_stays_ended(processes, speech, tmp_path):
+    flags = tiny_flags(speech, epochs=50, early_stop=True, es_epochs=2, es_min_delta=1000, checkpoint_dir="run")
+    for _ in range(2):
+        processes.run("train", *flags)
+        result = summary(tmp_path / "run")
+        assert (result["status"], result["epochs"], result["steps"]) == ("stopped_early", 3, 3 * BATCHES)
+
+
+def test_a_run_that_diverges_stops_with_advice_and_saves_only_finite_weights(processes, speech, tmp_path):
+    flags = tiny_flags(speech, epochs=9, learning_rate=1e30, checkpoint_dir="run")
+    assert "--learning_rate below" in processes.run("train", *flags, exit_code=1).stderr
+    assert summary(tmp_path / "run")["status"] == "failed"
+    assert all(np.isfinite(array).all() for array in last_arrays(tmp_path / "run").values())
+
+
+def test_a_killed_command_takes_its_tensorflow_process_with_it(processes, speech):
+    run = processes.start("train", *tiny_flags(speech, epochs=100000, checkpoint_dir="run")).wait_for_text("Epoch 1/")
+    run.popen.kill()
+    wait_until(lambda: not processes.alive(), "the child to end")
+    assert run.popen.wait() == -signal.SIGKILL
+
+
+def test_real_digits_are_learned(real_corpora, processes, tmp_path):
+    recipe = Path(__file__).parents[2] / "cluster_configs/recipes/digits.yaml"
+    files = [f"--{split}_files={real_corpora}/fsdd/{split}.csv" for split in ("train", "dev")]
+    processes.run("train", "--config", recipe, *files, "--epochs=3", "--n_hidden=64", "--checkpoint_dir=run")
+    assert summary(tmp_path / "run")["dev"]["wer"] < 0.5
+
+
+def test_chinese_text_trains_and_transcribes(processes, speech, tmp_path):
+    rows = [(row.audio, "你好 世界") for row in read_manifests([speech / "train.csv"])]
+    manifest = write_manifest(tmp_path / "中文.csv", rows)
+    flags = tiny_flags(
+        speech, train_files=manifest, dev_files=None, test_files=None, epochs=12, audio_sample_rate=22050
+    )
+    processes.run("train", *flags, "--checkpoint_dir=run", "--export_dir=export", env={"LC_ALL": "C"})
+    assert "你" in processes.run("transcribe", "--export_dir=export", rows[0][0], env={"LC_ALL": "C"}).stdout

@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from ps_trainer.tf_setup import start_tensorflow
+from tests import corpora
+from tests.processes import Processes
+
+hypothesis_settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the full matrix")
+
+
+def pytest_configure(config):
+    inherited = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"}
+    start_tensorflow(gpus=False)
+    import tensorflow as tf
+
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    tf.zeros([1])
+    # The processes that tests start must set TensorFlow up for themselves, as they do for a user.
+    os.environ.clear()
+    os.environ.update(inherited, CUDA_VISIBLE_DEVICES="")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
+        items[:] = [item for item in items if "slow" not in item.keywords]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def speech(tmp_path_factory):
+    """A folder with a few of the demo's clips, as train.csv, dev.csv and test.csv."""
+    return corpora.copy_demo(tmp_path_factory.mktemp("speech"))
+
+
+@pytest.fixture(scope="session")
+def real_corpora():
+    if not os.environ.get("PS_TRAINER_CORPORA"):
+        pytest.skip("PS_TRAINER_CORPORA is not set")
+    return Path(os.environ["PS_TRAINER_CORPORA"])
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with Processes(tmp_path) as started:
+        yield started

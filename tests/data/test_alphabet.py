@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ps_trainer.data.alphabet import Alphabet
+from ps_trainer.errors import BadInput
+
+
+def read(tmp_path, text):
+    (tmp_path / "alphabet.txt").write_bytes(text.encode())
+    return Alphabet.from_file(tmp_path / "alphabet.txt")
+
+
+def test_deepspeechs_format(tmp_path):
+    alphabet = read(tmp_path, "\ufeff# comment\r\n \r\nb \r\n\r\n\\#\r\n中")
+    assert (alphabet.labels, alphabet.encode("中 b")) == ([" ", "b", "#", "中"], [3, 0, 1])
+
+
+@given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0") | st.sampled_from("#\\ ")))
+def test_an_alphabet_survives_its_own_file(tmp_path, text):
+    alphabet = Alphabet.from_texts([" ".join(f"a {text}".split())])
+    assert read(tmp_path, alphabet.as_file()).labels == alphabet.labels
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("a\nb\na\n", "on lines 1 and 3"), ("a\nDone.\n", "line 2: the label 'Done.'"), ("# none\n", "no labels")],
+)
+def test_a_wrong_alphabet_is_refused(tmp_path, text, message):
+    with pytest.raises(BadInput, match=message):
+        read(tmp_path, text)

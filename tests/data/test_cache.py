@@ -1,0 +1,79 @@
+import os
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from ps_trainer.data.audio import Framing
+from ps_trainer.data.cache import FeatureCache, Features
+from tests.corpora import write_tone
+
+
+class Counted(FeatureCache):
+    """Its features are each frame's second sample."""
+
+    def __init__(self, root, step=320):
+        self.computed = 0
+        framing = Framing(16000, 512, step)
+
+        def compute(samples):
+            self.computed += 1
+            return samples[1::step][: framing.frames(len(samples)), None]
+
+        super().__init__(root, Features("test", 1, framing, compute))
+
+
+@pytest.fixture
+def clip(tmp_path):
+    return str(write_tone(tmp_path / "clip.wav"))
+
+
+def test_features_are_computed_once(tmp_path, clip):
+    first, second = Counted(tmp_path / "cache"), Counted(tmp_path / "cache")
+    np.testing.assert_array_equal(first.read(clip), second.read(clip))
+    assert (second.measure(clip).samples, first.computed, second.computed) == (8000, 1, 0)
+
+
+def test_new_audio_is_noticed_even_with_the_old_size_and_time(tmp_path, clip):
+    cache, status = Counted(tmp_path / "cache"), os.stat(clip)  # noqa: PTH116
+    old, old_digest = cache.read(clip), cache.measure(clip).digest
+    while os.stat(clip).st_ctime_ns == status.st_ctime_ns:  # noqa: PTH116 (file times tick in milliseconds)
+        write_tone(clip, pitch=333)
+        os.utime(clip, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert not np.array_equal(cache.read(clip), old)
+    assert cache.measure(clip).digest != old_digest
+
+
+def test_other_settings_get_other_features(tmp_path, clip):
+    assert [len(Counted(tmp_path / "cache", step).read(clip)) for step in (320, 160)] == [24, 47]
+
+
+@pytest.mark.parametrize("size", [0, 10, 60, None])
+def test_a_cut_or_deleted_entry_is_made_again(tmp_path, clip, size):
+    cache = Counted(tmp_path / "cache")
+    whole = cache.read(clip)
+    if size is None:
+        shutil.rmtree(tmp_path / "cache")
+    else:
+        os.truncate(next((tmp_path / "cache").glob("*/*/*")), size)
+    np.testing.assert_array_equal(cache.read(clip), whole)
+    assert cache.computed == 2
+
+
+def test_processes_that_rewrite_one_entry_at_once_always_read_it_whole(processes, tmp_path, clip):
+    code = """
+import os, pathlib, sys
+from tests.data.test_cache import Counted
+cache, clip = Counted(pathlib.Path(sys.argv[1])), sys.argv[2]
+first = cache.read(clip).tolist()
+for _ in range(400):
+    os.utime(clip)
+    assert cache.read(clip).tolist() == first
+"""
+    root = os.path.dirname(sys.modules["tests"].__path__[0])  # noqa: PTH120
+    for process in [
+        processes.start(tmp_path / "cache", clip, program=[sys.executable, "-c", code], cwd=root) for _ in range(3)
+    ]:
+        process.wait()
+    assert len(list((tmp_path / "cache").glob("*/*/*"))) == 1

@@ -1,0 +1,67 @@
+import csv
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from ps_trainer.config.settings import Settings
+from ps_trainer.data.alphabet import Alphabet
+from ps_trainer.data.audio import Framing, load_audio
+from ps_trainer.tasks.asr.ctc import greedy_texts
+from ps_trainer.tasks.asr.models import MODELS
+from ps_trainer.tasks.base import Mode, initial_weights
+
+TF1_LSTM = "cudnn_lstm/rnn/multi_rnn_cell/cell_0/cudnn_compatible_lstm_cell/"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [Settings(n_hidden=8), Settings(n_hidden=8, layer_norm=True), Settings(model="bilstm", n_hidden=8)],
+    ids=["deepspeech", "deepspeech with layer_norm", "bilstm"],
+)
+@pytest.mark.parametrize("padding", [0.0, 99.0, np.nan])
+def test_padding_never_changes_an_utterances_output(settings, padding):
+    model = MODELS[settings.model](settings, 5)
+    weights = initial_weights(model.weight_specs, seed=0)
+    lengths = [30, 12, 1]
+    features = np.random.default_rng(0).normal(size=(34, 3, model.frontend.width)).astype(np.float32)
+    for place, length in enumerate(lengths):
+        features[length:, place] = padding
+    together = model.logits(weights, tf.constant(features), tf.constant(lengths), Mode())
+    for place, length in enumerate(lengths):
+        alone = model.logits(weights, tf.constant(features[:length, place, None]), tf.constant([length]), Mode())
+        np.testing.assert_allclose(together[:length, place], alone[:, 0], atol=1e-4, equal_nan=False)
+
+
+def test_deepspeech_clips_its_dense_layers():
+    model = MODELS["deepspeech"](Settings(n_hidden=2, relu_clip=20), 2)
+    weights = {name: np.zeros(spec.shape, np.float32) for name, spec in model.weight_specs.items()}
+    weights |= {"layer_5/bias": np.float32([50, -3]), "layer_6/weights": np.eye(2, dtype=np.float32)}
+    np.testing.assert_allclose(model.logits(weights, tf.zeros([1, 1, 26]), tf.constant([1]), Mode())[0, 0], [20, 0])
+
+
+def test_deepspeech_is_the_model_of_a_real_tensorflow_1_checkpoint(real_corpora):
+    folder = real_corpora / "deepspeech-checkpoint"
+    settings = Settings(n_hidden=128, audio_sample_rate=8000)
+    labels = Alphabet.from_file(folder / "alphabet.txt").labels
+    model = MODELS["deepspeech"](settings, len(labels) + 1)
+    reader = tf.train.load_checkpoint(str(folder / "best_dev-1575"))
+    weights = {name: reader.get_tensor(name.replace("lstm/", TF1_LSTM)) for name in model.weight_specs}
+
+    @tf.function(input_signature=[tf.TensorSpec([None])])
+    def run(samples):
+        features = model.frontend(samples, Framing.of(settings))
+        lengths = tf.shape(features)[:1]
+        logits = model.logits(weights, features[:, None], lengths, Mode())
+        return {"mfcc": features, "logits": logits[:, 0], "text": greedy_texts(logits, lengths, labels)[0]}
+
+    for name in ("0_george_0", "3_jackson_1", "7_theo_2"):
+        found = run(load_audio(f"{real_corpora}/fsdd/clips/{name}.wav", 8000))
+        for kind in ("mfcc", "logits"):
+            stored = np.load(folder / f"{name}.{kind}.npy")
+            np.testing.assert_allclose(found[kind], stored, atol=1e-4 * np.abs(stored).max())
+    rows = list(csv.DictReader((folder / "expected.csv").read_text().splitlines()))
+    texts = [
+        run(load_audio(f"{real_corpora}/fsdd/{row['wav_filename']}", 8000))["text"].numpy().decode() for row in rows
+    ]
+    assert texts == [row["transcript"] for row in rows]
