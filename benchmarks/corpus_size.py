@@ -48,10 +48,7 @@ def train(copies: int, folder: Path) -> dict[str, float]:
             time.sleep(0.25)
     if launcher.returncode:
         sys.exit(launcher.returncode)
-    memory = {
-        f"{role}, MiB": max(peaks[role].values())
-        for role in sorted(peaks)
-    }
+    memory = {f"{role}, MiB": max(peaks[role].values()) for role in sorted(peaks)}
     return {**memory, "wall time, seconds": time.perf_counter() - start}
 
 

@@ -3,6 +3,8 @@
 import os
 import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ps_trainer.errors import Interrupted
 
@@ -26,6 +28,7 @@ class StopRequest:
             under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
             if not under_nohup:
                 signal.signal(number, lambda received, _frame: self.receive(received))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def receive(self, number: int) -> None:
         if self.signal is None:
@@ -49,6 +52,16 @@ class StopRequest:
 
 
 stop_request = StopRequest()
+
+
+@contextmanager
+def stop_signals_held() -> Iterator[None]:
+    """A process started in this block holds back any stop signal until it listens for them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def shell_exit_code(return_code: int) -> int:

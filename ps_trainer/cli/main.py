@@ -1,7 +1,6 @@
 """The `ps-trainer` program."""
 
 import importlib
-import signal
 import sys
 from collections.abc import Sequence
 
@@ -20,8 +19,6 @@ def main(words: Sequence[str] | None = None) -> int:
     console.use_utf8()
     try:
         return _dispatch(list(sys.argv[1:] if words is None else words))
-    except KeyboardInterrupt:
-        return Interrupted(signal.SIGINT).exit_code
     except (Failure, Interrupted, OSError) as error:
         console.explain(error)
         return exit_code_of(error)

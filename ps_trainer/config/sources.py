@@ -50,8 +50,9 @@ def validate(schema: type[Schema], given: Mapping[str, Given]) -> Schema:
 
 
 def _entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
+    text = "".join(line.replace(":\xa0", ": ", 1) for line in text_lines(path))  # as pasted from a web page
     try:
-        root = yaml.compose("".join(text_lines(path)), Loader=yaml.SafeLoader)
+        root = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise BadInput(f"{path}, line {line}: not valid YAML ({error.problem}). Write `key: value` lines.") from None

@@ -1,5 +1,6 @@
 """The characters that a model can write, in the order of its outputs."""
 
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
@@ -23,9 +24,12 @@ class Alphabet:
         lines_of: dict[str, int] = {}
         for number, line in enumerate(text_lines(path), 1):
             line = line.rstrip("\n")
-            if not line or line.startswith("#"):
+            is_empty = not line or (" " in lines_of and not line.strip(" \t"))  # only the first can be the space
+            if is_empty or line.startswith("#"):
                 continue
             label = line.strip(" \t").replace("\\#", "#") or " "
+            if len(composed := unicodedata.normalize("NFC", label)) == 1:
+                label = composed  # as in the transcripts
             if len(label) > 1:
                 raise BadInput(
                     f"{path}, line {number}: the label {label[:40]!r} is {len(label)} characters long. "

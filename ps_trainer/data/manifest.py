@@ -4,6 +4,7 @@ import csv
 import itertools
 import os
 import re
+import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ def _read_rows(path: Path) -> Iterator[Row]:
         elif problem := _problem(fields, len(columns), audio_column, text_column):
             yield Row(path, line, "", "", problem)
         else:
-            yield Row(path, line, _locate(folder, fields[audio_column].strip()), " ".join(fields[text_column].split()))
+            yield Row(path, line, _locate(folder, fields[audio_column].strip()), _tidy(fields[text_column]))
 
 
 def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
@@ -106,6 +107,11 @@ def _problem(fields: list[str], width: int, audio_column: int, text_column: int)
     if not fields[audio_column].strip():
         return f"{_AUDIO} is empty"
     return None if fields[text_column].strip() else "the transcript is empty"
+
+
+def _tidy(text: str) -> str:
+    """An accent typed as a character of its own, as macOS does, is the same text as the accented letter."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def _locate(folder: Path, name: str) -> str:

@@ -12,7 +12,7 @@ from typing import IO, TextIO
 
 from ps_trainer.errors import Failure
 from ps_trainer.launch.local import RoleCommand
-from ps_trainer.processes import LAUNCHER_PID, shell_exit_code, stop_request
+from ps_trainer.processes import LAUNCHER_PID, shell_exit_code, stop_request, stop_signals_held
 from ps_trainer.report import console
 
 _POLL_SECONDS = 0.1
@@ -27,7 +27,8 @@ def run_job(commands: Sequence[RoleCommand]) -> int:
     processes: list[_Process] = []
     try:
         for command in commands:
-            processes.append(_Process(command, f"{f'[{command.role}]':<{width}} "))
+            with stop_signals_held():
+                processes.append(_Process(command, f"{f'[{command.role}]':<{width}} "))
         chief, *others = processes
         exit_code = _follow(chief, others)
         _wait(others, _LEAVING_SECONDS)

@@ -106,8 +106,8 @@ def test_the_export_agrees_with_the_checkpoint(unbroken, processes, speech, tmp_
     corpus = task.corpus("test")
     features, lengths, _ = task.collate(corpus, np.arange(5))
     logits = task.model.logits(weights, tf.constant(features), tf.constant(lengths), Mode())
-    for folder in (export, unbroken / "export"):
-        saved = tf.saved_model.load(str(folder))
+    for number, folder in enumerate((export, unbroken / "export")):
+        saved = tf.saved_model.load(str(shutil.copytree(folder, tmp_path / f"copy-{number}")))
         assert [label.decode() for label in saved.signatures["metadata"]()["alphabet"].numpy()] == task.alphabet.labels
         for place, row in enumerate(corpus.rows[:5]):
             outputs = saved.signatures["serving_default"](audio=tf.constant(load_audio(row.audio, 16000)))

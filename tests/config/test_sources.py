@@ -19,7 +19,9 @@ def load(path, text=None):
 
 
 def test_values_mean_what_they_would_as_flags(tmp_path):
-    text = "learning-rate: 1e-3\ncheckpoint_dir: 007\nstrict: yes\ntrain_files: [a, no]\ndev_files: a, b\nexport_dir:\n"
+    text = (
+        "learning-rate: 1e-3\ncheckpoint_dir: 007\nstrict:\xa0yes\ntrain_files: [a, no]\ndev_files: a, b\nexport_dir:\n"
+    )
     settings = load(tmp_path / "s.yaml", text)
     assert (settings.learning_rate, settings.checkpoint_dir, settings.strict) == (0.001, Path("007"), True)
     assert (settings.train_files, settings.dev_files) == ([Path("a"), Path("no")], [Path("a"), Path("b")])

@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,13 +14,13 @@ def read(tmp_path, text):
 
 
 def test_deepspeechs_format(tmp_path):
-    alphabet = read(tmp_path, "\ufeff# comment\r\n \r\nb \r\n\r\n\\#\r\n中")
-    assert (alphabet.labels, alphabet.encode("中 b")) == ([" ", "b", "#", "中"], [3, 0, 1])
+    alphabet = read(tmp_path, "\ufeff# comment\r\n \r\nb \r\n\r\n  \r\n\\#\r\n中\r\ne\u0301")
+    assert (alphabet.labels, alphabet.encode("中 b")) == ([" ", "b", "#", "中", "\xe9"], [3, 0, 1])
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0") | st.sampled_from("#\\ ")))
 def test_an_alphabet_survives_its_own_file(tmp_path, text):
-    alphabet = Alphabet.from_texts([" ".join(f"a {text}".split())])
+    alphabet = Alphabet.from_texts([unicodedata.normalize("NFC", " ".join(f"a {text}".split()))])
     assert read(tmp_path, alphabet.as_file()).labels == alphabet.labels
 
 

@@ -35,6 +35,10 @@ def test_files_as_people_save_them(tmp_path, text):
     ]
 
 
+def test_an_accent_reads_the_same_however_it_was_typed(tmp_path):
+    assert {row.text for row in read(tmp_path, "wav_filename,transcript\na,caf\xe9\nb,cafe\u0301")} == {"caf\xe9"}
+
+
 def test_a_stray_quote_swallows_no_rows(tmp_path):
     rows = read(tmp_path, 'wav_filename,transcript\na,one\nb,"two" he said\nc,three\n')
     assert [(row.line, row.text) for row in rows] == [(2, "one"), (3, '"two" he said'), (4, "three")]

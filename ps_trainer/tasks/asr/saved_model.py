@@ -41,7 +41,11 @@ def save_recogniser(model: AcousticModel, weights: Arrays, alphabet: Alphabet, f
 class Recogniser:
     def __init__(self, folder: Path) -> None:
         try:
-            self._model = tf.saved_model.load(str(folder))
+            # TensorFlow reads a path as a pattern, and would not find one with brackets in it.
+            with tempfile.TemporaryDirectory() as scratch:
+                link = Path(scratch, "export")
+                link.symlink_to(folder.absolute())
+                self._model = tf.saved_model.load(str(link))
         except tf.errors.ResourceExhaustedError:
             raise
         except Exception as error:  # each damaged part has an error of its own
