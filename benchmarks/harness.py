@@ -8,11 +8,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
-
-from ps_trainer.processes import usable_cores
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = [sys.executable, "-m", "ps_trainer"]
@@ -55,8 +52,8 @@ def stored(name: str, measure: Callable[[Path], Any]) -> Any:
     return json.loads(path.read_text())
 
 
-def on_one_core(command: Sequence[object]) -> list[object]:
-    return ["taskset", "--cpu-list", usable_cores()[-1], *command]
+def on_cores(cores: Sequence[int], command: Sequence[object]) -> list[object]:
+    return ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
 
 
 def run(command: Sequence[object], exit_code: int = 0) -> tuple[float, str]:
@@ -70,12 +67,6 @@ def run(command: Sequence[object], exit_code: int = 0) -> tuple[float, str]:
 
 def summary(folder: Path) -> Any:
     return json.loads((folder / "run/summary.json").read_text())
-
-
-def epoch_seconds(folder: Path) -> list[float]:
-    """Wall time from each epoch's end to the next, checkpoints included. That leaves out the first epoch."""
-    events = map(json.loads, (folder / "run/events.jsonl").read_text().splitlines())
-    return [end - start for start, end in pairwise(event["time"] for event in events if event["event"] == "epoch_end")]
 
 
 def audio_seconds(manifest: Path) -> float:

@@ -27,6 +27,8 @@ _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 def text_lines(path: Path) -> Iterator[str]:
     """The file's lines, ending in \\n whatever system wrote them: UTF-8 unless a byte order mark says otherwise."""
     try:
+        if path.is_fifo():
+            raise BadInput(f"{path} is a pipe, which can be read only once. Save it as a file first.")
         with path.open("rb") as raw:
             start = raw.read(4)
         encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), "utf-8-sig")

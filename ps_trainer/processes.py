@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ps_trainer.errors import Interrupted
+from ps_trainer.errors import Failure, Interrupted
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+ANOTHER_ROLE_FAILED = signal.SIGUSR2  # from the launcher to the chief: save and stop, as a failure
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP, ANOTHER_ROLE_FAILED)
 STOP_DEADLINE_SECONDS = 120
 
 # The launcher names itself here, so that its roles can tell when it has been killed.
@@ -47,6 +48,8 @@ class StopRequest:
         return self._insisted or self.seconds_ago > STOP_DEADLINE_SECONDS
 
     def check(self) -> None:
+        if self.signal == ANOTHER_ROLE_FAILED:
+            raise Failure("The run stopped because another role failed. That role's own lines say why.")
         if self.signal:
             raise Interrupted(self.signal)
 

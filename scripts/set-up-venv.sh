@@ -21,7 +21,7 @@ is_installed() {
 is_installed && exit 0
 
 if command -v flock >/dev/null; then
-  exec 9<"$root/setup.cfg"
+  exec 9>"$root/.venv.lock"
   flock --wait 3600 9 || { echo "Error: another install into $venv has not finished in an hour."; exit 1; }
   is_installed && exit 0
 fi
@@ -36,14 +36,15 @@ done
 [ -n "$python" ] || { echo "Error: ps-trainer needs Python 3.11 or later. Install it, or name it in PYTHON."; exit 1; }
 
 echo "Installing ps-trainer in $venv. This takes a few minutes, once."
-if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
-  "$python" -m venv "$venv" ||
+if [ ! -e "$venv/.installed-base" ] || ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
+  "$python" -m venv --clear "$venv" ||
     { echo "Error: $python cannot make $venv. On Debian and Ubuntu, install python3-venv."; exit 1; }
 fi
 list=$(echo $extras | tr ' ' ,)
 if ! (cd "$root" && "$venv/bin/python" -m pip install --editable ".${list:+[$list]}") >"$venv/install.log" 2>&1; then
   tail -n 15 "$venv/install.log"
-  echo "Error: the install failed. Its whole log is $venv/install.log; run the same command to try again."
+  echo "Error: the install failed. Its whole log is $venv/install.log."
+  echo "Run the same command to try again. If TensorFlow has no build for $python, name another in PYTHON."
   exit 1
 fi
 for part in base $extras; do

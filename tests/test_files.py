@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from ps_trainer.errors import BadInput
@@ -15,6 +17,12 @@ def test_another_encoding_is_refused_with_its_line(tmp_path):
     (tmp_path / "text").write_bytes("plain\ncafé\n".encode("cp1252"))
     with pytest.raises(BadInput, match=r"line 2.*UTF-8"):
         list(text_lines(tmp_path / "text"))
+
+
+def test_a_pipe_is_refused_and_not_read_as_empty(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(BadInput, match="is a pipe"):
+        list(text_lines(tmp_path / "pipe"))
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

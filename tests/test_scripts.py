@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PYTHON = """#!/bin/sh
 case "$2" in
-  venv) mkdir -p "$3/bin"; cp "$0" "$3/bin/python" ;;
+  venv) mkdir -p "$4/bin"; cp "$0" "$4/bin/python" ;;
   pip) [ "$3" = install ] || exit 0
        echo "$*" >> "$CALLS"; [ -z "$BROKEN" ] || exit 1
        printf '#!/bin/sh\\nprintf "%%s\\\\n" "$PWD" "$@"\\n' > .venv/bin/ps-trainer; chmod +x .venv/bin/ps-trainer ;;

@@ -1,11 +1,10 @@
 """The DeepSpeech model in PyTorch, as a peer. It runs in an environment of its own.
 
 It is handed our features and batches, already padded and in memory, and writes no checkpoint.
-Usage: pytorch_deepspeech.py BATCHES.npz N_HIDDEN CLASSES. Prints each epoch's seconds, a line each.
+Usage: pytorch_deepspeech.py BATCHES.npz N_HIDDEN CLASSES
 """
 
 import sys
-import time
 
 import numpy as np
 import torch
@@ -47,7 +46,6 @@ def main(path, width, classes):
     model = DeepSpeech(width, classes)
     optimiser = torch.optim.Adam(model.parameters(), fused=True)
     for batches in read_epochs(path):
-        start = time.perf_counter()
         for features, lengths, labels in batches:
             scores = model(features).log_softmax(2)
             loss = nn.functional.ctc_loss(
@@ -56,7 +54,7 @@ def main(path, width, classes):
             optimiser.zero_grad()
             (loss / len(lengths)).backward()
             optimiser.step()
-        print(time.perf_counter() - start, flush=True)
+        print("Finished an epoch", flush=True)
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ class Checkpoints:
         ranked = [
             ([_or_worst((epoch.dev or {}).get(name)) for name in (self._known[-1].state.best_by, "loss")], place)
             for place, (_, epoch) in enumerate(validated)
-            if epoch.dev_digest == validated[-1][1].dev_digest
+            if epoch.dev_digest == self._known[-1].state.history[-1].dev_digest
         ]
         return validated[min(ranked)[1]][0] if ranked else None
 
@@ -117,7 +117,7 @@ class Checkpoints:
             return best, f"the lowest dev {score} of the run: {describe_scores(epoch.dev or {})}"
         if which == "best":
             raise BadInput(f"No checkpoint in {self._run_folder} was scored on a dev set. Use --load_evaluate last.")
-        return last, "the last, since none was scored on a dev set"
+        return last, "the last, since there are no dev scores to choose by"
 
     @contextmanager
     def _passing_over_damage(self, path: Path) -> Iterator[None]:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from ps_trainer import __version__
+from ps_trainer.artifacts.checkpoints import Checkpoints
 from ps_trainer.artifacts.state import Progress, Scores
 from ps_trainer.data.corpus import Skipped, UnusableSet
 from ps_trainer.errors import BadInput, Interrupted
@@ -61,6 +62,10 @@ class RunRecord:
         finally:
             self._lock.release()
 
+    def continue_from(self, checkpoints: Checkpoints) -> None:
+        if latest := checkpoints.latest:
+            self.progress, self.scheme = latest.state.progress, latest.state.scheme
+
     def run_start(self, settings: dict[str, Any], weights_on: list[str]) -> None:
         versions = {"format_version": FORMAT_VERSION, "version": __version__}
         self.event("run_start", **versions, step=self.progress.steps, weights_on=weights_on, settings=settings)
@@ -92,6 +97,7 @@ class RunRecord:
             **progress.model_dump(include={"epochs", "steps", "discarded_steps", "samples", "wire_bytes"}),
             "audio_seconds_per_second": _share(progress.audio_seconds, progress.training_seconds),
             "goodput": min(1.0, _share(progress.useful_worker_seconds, progress.live_worker_seconds)),
+            "staleness": {"mean": _share(progress.staleness_sum, progress.steps), "max": progress.staleness_max},
             "workers": [
                 {
                     "task": task,

@@ -27,6 +27,8 @@ class Progress(BaseModel):
     live_worker_seconds: float = 0.0
     useful_worker_seconds: float = 0.0
     wire_bytes: int = 0
+    staleness_sum: int = 0
+    staleness_max: int = 0
     worker_steps: dict[int, int] = {}
     times_lost: dict[int, int] = {}
 

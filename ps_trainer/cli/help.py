@@ -45,8 +45,8 @@ def _option_row(name: str, option: FieldInfo) -> str:
 def _placeholder(name: str, option: FieldInfo) -> str:
     for kind in (option.annotation, *get_args(option.annotation)):
         if get_origin(kind) is Literal:
-            return "|".join(get_args(kind))
-    by_type: dict[object, str] = {bool: "", int: "N", float: "X"}
+            return "|".join(map(str, get_args(kind)))
+    by_type: dict[object, str] = {bool: "", int: "N", float: "X", float | None: "X"}
     by_name = {"files": "FILE,...", "hosts": "HOST:PORT,...", "host": "HOST:PORT", "dir": "DIR"}
     return by_type.get(option.annotation, by_name.get(name.rpartition("_")[2], "FILE"))
 

@@ -1,5 +1,6 @@
 """Flags, from the settings' schema, in the spellings that DeepSpeech's users type."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,7 +50,7 @@ def parse(words: Sequence[str], known: Mapping[str, FieldInfo], command: str) ->
             continue
         name, value = _flag(word, rest, known, command)
         if name == "config":
-            arguments.configs.append(Path(value).expanduser())
+            arguments.configs.append(Path(os.path.expanduser(value)))  # noqa: PTH111 (as in the settings)
         else:
             arguments.flags[name] = value
     return arguments

@@ -14,6 +14,7 @@ from ps_trainer.report import console
 
 # Below the range that the kernel gives to outgoing connections, so that none takes a port before its role does.
 _PORTS = range(20000, 32000)
+NOTHING_LISTENS = "nothing listens there"
 
 
 def free_ports(count: int, avoid: Collection[int] = ()) -> list[int]:
@@ -40,7 +41,7 @@ def why_unreachable(address: Address, timeout: float) -> str | None:
     except (socket.gaierror, UnicodeError):
         return "its name does not resolve"
     except ConnectionRefusedError:
-        return "nothing listens there"
+        return NOTHING_LISTENS
     except OSError as error:
         return (error.strerror or "no answer").lower()
     return None

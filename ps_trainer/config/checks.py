@@ -37,7 +37,7 @@ def require(settings: Settings, *names: str) -> None:
 def check_files(flag: str, paths: Iterable[Path]) -> None:
     for path in paths:
         try:
-            path.open("rb").close()
+            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))  # opening a pipe would wait for its writer
         except OSError as error:
             raise BadInput(f"{flag}: cannot read {path}: {error.strerror}. Check the path.") from None
 

@@ -21,6 +21,10 @@ def _expand_home(value: object) -> object:
     return os.path.expanduser(value)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
+def _whole_number(value: object) -> object:
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
 def _default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ps-trainer"
 
@@ -84,9 +88,27 @@ class TrainingSettings(Group):
     clip_norm: float = Field(0.0, ge=0, description="Scale a gradient down to this norm. 0 is no limit.")
     dropout_rate: float = Field(0.05, ge=0, lt=1, description="Share of each hidden layer's outputs to drop.")
     random_seed: int = Field(4568, ge=0, lt=2**63, description="Seeds the weights, the batches and dropout.")
-    scheme: Literal["auto", "async"] = Field("auto", description="How workers combine their work. auto is async.")
     precision: Literal["auto", Precision] = Field(
         "auto", description="auto is float16 on a GPU with tensor cores, and bfloat16 on a CPU where it is faster."
+    )
+
+
+class SchemeSettings(Group):
+    """Scheme"""
+
+    scheme: Literal["auto", "async", "sync", "local"] = Field(
+        "auto", description="How workers combine their work. auto is async."
+    )
+    backup_workers: int = Field(0, ge=0, description="sync: how many of the slowest workers an update does not await.")
+    lr_scaling: Literal["sqrt", "linear", "none"] = Field(
+        "sqrt", description="sync: how the learning rate grows with the number of gradients in an update."
+    )
+    local_steps: int = Field(50, ge=1, description="local: rounds start at one step a worker, and grow to this many.")
+    local_bits: Annotated[Literal[1, 2, 4, 8, 32], BeforeValidator(_whole_number)] = Field(
+        2, description="local: bits for each weight in a message. 32 is uncompressed."
+    )
+    outer_momentum: float | None = Field(
+        None, ge=0, lt=1, description="local: the ps's momentum. Without it, 1 - 1/workers, up to 0.9."
     )
 
 
@@ -130,7 +152,9 @@ class ClusterSettings(Group):
     )
 
 
-class Settings(ClusterSettings, OutputSettings, EvaluationSettings, TrainingSettings, ModelSettings, DataSettings):
+class Settings(
+    ClusterSettings, OutputSettings, EvaluationSettings, SchemeSettings, TrainingSettings, ModelSettings, DataSettings
+):
     def values_of(self, *groups: type[Group]) -> dict[str, Any]:
         """The groups' values, as JSON types."""
         return self.model_dump(mode="json", include={name for group in groups for name in group.model_fields})
@@ -144,6 +168,7 @@ GROUPS: tuple[type[Group], ...] = (
     DataSettings,
     ModelSettings,
     TrainingSettings,
+    SchemeSettings,
     EvaluationSettings,
     OutputSettings,
     ClusterSettings,

@@ -63,10 +63,11 @@ def decode(content: bytes, path: str, sample_rate: int) -> Floats:
     blocks = []
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as file:
-            _check_length(file.extra_info, path)
             # In blocks, because a header's length can be missing or absurd.
             while len(block := file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
                 blocks.append(block.mean(axis=1))
+            if _is_cut_short(file, content, sum(map(len, blocks))):
+                raise UnusableAudio(f"{path} is cut short")
     except soundfile.LibsndfileError as error:
         reason = error.error_string.removeprefix("Error : ").rstrip(".")
         raise UnusableAudio(f"{path} is not whole WAV, FLAC, MP3 or Ogg audio ({reason})") from None
@@ -80,9 +81,12 @@ def decode(content: bytes, path: str, sample_rate: int) -> Floats:
     return samples
 
 
-def _check_length(decoder_log: str, path: str) -> None:
-    """libsndfile reads a WAV that was cut short, and only notes it. Its transcript would no longer match."""
-    if sizes := re.search(r"^data : (\d+) \(should be (\d+)\)", decoder_log, re.MULTILINE):
-        declared, present = int(sizes[1]), int(sizes[2])
-        if present + _HEADER_SLIP_BYTES < declared < _UNKNOWN_LENGTH_FROM:
-            raise UnusableAudio(f"{path} is cut short: it has {present:,} of its {declared:,} bytes of audio")
+def _is_cut_short(file: soundfile.SoundFile, content: bytes, frames_read: int) -> bool:
+    """libsndfile reads these as far as they go, but their transcripts would no longer match."""
+    if file.format == "MP3":  # only one with such a tag declares its length
+        return bool(re.search(b"Xing|Info", content[:4096])) and frames_read < 0.95 * file.frames
+    if file.format == "OGG":  # its last page is not as long as the page's own table says
+        page = content[content.rfind(b"OggS") :]
+        return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
+    sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+    return bool(sizes and int(sizes[2]) + _HEADER_SLIP_BYTES < int(sizes[1]) < _UNKNOWN_LENGTH_FROM)

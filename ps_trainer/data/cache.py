@@ -84,6 +84,8 @@ class FeatureCache:
             entry.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(entry, durable=False) as file:
                 file.write(_HEADER.pack(*stamp, *measured) + frames.astype("<f4").tobytes())
+        except FileNotFoundError:
+            pass  # the cache is being cleared
         except OSError as error:
             raise Failure(
                 f"Cannot write the feature cache in {self._folder}: {error.strerror}. "

@@ -12,7 +12,7 @@ from typing import IO, TextIO
 
 from ps_trainer.errors import Failure
 from ps_trainer.launch.local import RoleCommand
-from ps_trainer.processes import LAUNCHER_PID, shell_exit_code, stop_request, stop_signals_held
+from ps_trainer.processes import ANOTHER_ROLE_FAILED, LAUNCHER_PID, shell_exit_code, stop_request, stop_signals_held
 from ps_trainer.report import console
 
 _POLL_SECONDS = 0.1
@@ -44,9 +44,10 @@ def _follow(chief: "_Process", others: Sequence["_Process"]) -> int:
         if (failed := _fatal_failure(others)) and not _wait([chief], _CHIEF_FIRST_SECONDS):
             console.error(f"{failed.role} ended with exit code {failed.exit_code}, so the job stops.")
             failure = Failure.exit_code if (failed.exit_code or 0) > 128 else failed.exit_code
-            stop_request.receive(signal.SIGTERM)
+            stop_request.receive(ANOTHER_ROLE_FAILED)
     if stop_request.signal and chief.exit_code is None:
-        console.say("Stopping, after a last checkpoint. Press Ctrl-C again to stop at once.")
+        if not failure:
+            console.say("Stopping, after a last checkpoint. Press Ctrl-C again to stop at once.")
         chief.send(stop_request.signal)  # only the chief: it needs the others in order to save
         while not _wait([chief], _POLL_SECONDS):
             if stop_request.is_overdue:
@@ -55,7 +56,7 @@ def _follow(chief: "_Process", others: Sequence["_Process"]) -> int:
 
 
 def _fatal_failure(others: Sequence["_Process"]) -> "_Process | None":
-    """The run goes on without a worker that was killed, while it has another. A role that reports an error ends it."""
+    """The run goes on without a worker that died, while it has another. A role that reports an error ends it."""
     workers_left = any(process.role.job == "worker" and process.exit_code is None for process in others)
     for process in others:
         if (code := process.exit_code) and not (process.role.job == "worker" and code > 128 and workers_left):

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from ps_trainer import __version__
-from ps_trainer.config.settings import ModelSettings, Settings, TrainingSettings
+from ps_trainer.config.settings import ModelSettings, SchemeSettings, Settings, TrainingSettings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.tasks.base import Task
 
@@ -15,7 +15,7 @@ def version_terms() -> dict[str, Any]:
 
 
 def training_terms(settings: Settings, task: Task, corpus: Corpus) -> dict[str, Any]:
-    values = settings.values_of(ModelSettings, TrainingSettings)
+    values = settings.values_of(ModelSettings, TrainingSettings, SchemeSettings)
     del values["epochs"]  # only the chief counts them
     return {
         **version_terms(),

@@ -21,8 +21,9 @@ from ps_trainer.roles.memory import explaining_out_of_memory
 from ps_trainer.roles.roster import Roster
 from ps_trainer.roles.training import Training
 from ps_trainer.roles.worker import start_feeding
-from ps_trainer.schemes.asynchronous import Async
 from ps_trainer.schemes.base import Workforce, common_hardware
+from ps_trainer.schemes.registry import SCHEMES
+from ps_trainer.schemes.step import Stepper
 from ps_trainer.schemes.workforce import ClusterWorkforce, OneProcess
 from ps_trainer.tasks.base import Evaluation, Split
 from ps_trainer.tasks.registry import create_task
@@ -48,8 +49,7 @@ class Chief:
     def __init__(self, settings: Settings, cluster: Cluster | None, roster: Roster, record: RunRecord) -> None:
         self._settings, self._cluster, self._roster, self._record = settings, cluster, roster, record
         self._checkpoints = Checkpoints(record.folder)
-        if latest := self._checkpoints.latest:
-            record.progress, record.scheme = latest.state.progress, latest.state.scheme
+        record.continue_from(self._checkpoints)
         self._task = create_task(settings)
         self._keeper = Keeper(settings, self._task, self._checkpoints, record, self._evaluate)
         self._sets: dict[Split, Corpus] = {}
@@ -89,22 +89,19 @@ class Chief:
 
     def _restore(self, workforce: Workforce) -> Training:
         settings, record, corpus = self._settings, self._record, self._sets["train"]
-        record.scheme, record.precision, record.worker_count = (
-            Async.name,
-            workforce.hardware.precision,
-            workforce.workers,
-        )
+        record.scheme = "async" if settings.scheme == "auto" else settings.scheme
+        record.precision, record.worker_count = workforce.hardware.precision, workforce.workers
         start = self._keeper.restore(corpus, self._sets.get("dev"))
         batches = len(self._task.plan(corpus, 0))
-        scheme = Async(settings, self._task, workforce, batches, start)
-        where = f"{workforce.parameter_servers} ps and {console.count(workforce.workers, 'worker')}, {scheme.name}"
+        scheme = SCHEMES[record.scheme](Stepper(settings, self._task, workforce, batches, start.optimiser), start)
+        where = f"{workforce.parameter_servers} ps and {console.count(workforce.workers, 'worker')}, {record.scheme}"
         console.say(
             f"Training {settings.model} ({sum(array.size for array in start.weights.values()):,} weights) "
             f"{f'on {where}' if self._cluster else 'in one process'}, on {workforce.hardware}: "
             f"{console.count(settings.epochs, 'epoch')} of {console.count(batches, 'batch')}, "
             f"learning rate {settings.learning_rate:g}"
         )
-        record.run_start(settings.model_dump(mode="json"), weights_on=scheme.store.devices)
+        record.run_start(settings.model_dump(mode="json"), weights_on=[part.device for part in scheme.weights])
         return Training(settings, self._task, corpus, scheme, workforce, self._roster)
 
     def _export_and_test(self) -> None:

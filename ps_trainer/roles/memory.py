@@ -10,7 +10,11 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.errors import Failure
 
 _DEVICE = re.compile(r"/job:(chief|ps|worker)/replica:0/task:(\d+)")
-_TENSORFLOW_OOM = re.compile(r"OOM when allocating|[Oo]ut of memory|[Ff]ailed to allocate|bad_alloc")
+_TENSORFLOW_OOM = re.compile(
+    r"OOM when allocating|[Oo]ut of memory|[Ff]ailed to allocate|bad_alloc|STATUS_ALLOC_FAILED"
+    r"|Dst tensor is not initialized"
+)
+_CUDNN_FAILED = re.compile(r"Failed to call \w*Rnn\w+")  # it does not say why
 
 
 @contextmanager
@@ -22,13 +26,16 @@ def explaining_out_of_memory(
     except Failure:
         raise
     except Exception as error:
-        found = _TENSORFLOW_OOM.search(str(error))
-        if not (found or isinstance(error, MemoryError) or "MemoryError" in str(error)):
+        text = str(error)
+        certain = isinstance(error, MemoryError) or _TENSORFLOW_OOM.search(text)
+        found = _TENSORFLOW_OOM.search(text) or _CUDNN_FAILED.search(text)
+        if not (certain or found):
             raise
-        # An error from another task names that task's device.
-        if found and (device := _DEVICE.search(str(error), found.start())):
+        # An error from another task names that task's device, most exactly right after the cause.
+        if role and found and (device := _DEVICE.search(text, found.start()) or _DEVICE.search(text)):
             role = Role(device[1], int(device[2]))
-        raise Failure(out_of_memory(role, settings, setting)) from None
+        doubt = "" if certain else "cuDNN's LSTM failed, and the usual cause is this: "
+        raise Failure(doubt + out_of_memory(role, settings, setting)) from None
 
 
 def out_of_memory(role: Role | None, settings: Settings, setting: str = "train_batch_size") -> str:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from ps_trainer.cluster.ports import why_unreachable
+from ps_trainer.cluster.ports import NOTHING_LISTENS, why_unreachable
 from ps_trainer.cluster.spec import Cluster, Role
 from ps_trainer.errors import BadInput, Failure, exit_code_of
 from ps_trainer.processes import stop_request
@@ -29,6 +29,7 @@ class Roster:
         self._on_event = on_event
         self._contacts = [_Contact(cluster, role) for role in cluster.roles("ps", "worker")] if cluster else []
         self._workers = [contact for contact in self._contacts if contact.role.job == "worker"]
+        self._terms: dict[str, Any] = {}
         self.lost: set[int] = set()
         self.losses: list[int] = []  # a worker's index for each time that it was lost
 
@@ -47,6 +48,7 @@ class Roster:
 
     def await_ready(self, terms: dict[str, Any], timeout: float) -> list[Hardware]:
         """Wait for every task, for as long as each answers and makes progress. Returns the workers' hardware."""
+        self._terms = terms
         reminded_at = time.monotonic() - _REMINDER_SECONDS / 2
         while awaited := [contact for contact in self._contacts if not contact.is_ready(terms)]:
             stop_request.check()
@@ -67,12 +69,13 @@ class Roster:
         """Note the workers that went or came back, and fail if training cannot go on."""
         for contact in self._workers:
             index = contact.role.index
+            is_ready = contact.is_ready(self._terms)  # which also refuses one that came back with other data
             if contact.is_lost and index not in self.lost:
                 self.lost.add(index)
                 self.losses.append(index)
                 console.warn(f"Lost {contact}")
                 self._on_event("worker_lost", task=index)
-            elif not contact.is_lost and index in self.lost:
+            elif is_ready and index in self.lost:
                 self.lost.remove(index)
                 console.say(f"{contact.name} answers again")
                 self._on_event("worker_joined", task=index)
@@ -108,7 +111,7 @@ class _Contact(threading.Thread):
 
     def is_ready(self, terms: dict[str, Any]) -> bool:
         card = self.card
-        if card and card.state == "failed":
+        if card and card.state == "failed" and not stop_request.signal:
             raise (BadInput if card.exit_code == BadInput.exit_code else Failure)(f"{self.name} failed: {card.message}")
         if card and (difference := disagreement(self.name, card.terms, terms)):
             raise BadInput(difference)
@@ -123,7 +126,8 @@ class _Contact(threading.Thread):
             self._problem = self._exchange(Beat(time=time.time(), stopping=stop_request.signal is not None))
             starting = self.card is None or self.card.state == "preparing"
             self._dismissed.wait(_BEAT_SECONDS / 4 if starting else _BEAT_SECONDS)
-        self._exchange(self._verdict)
+        while (problem := self._exchange(self._verdict)) and self.card and problem != NOTHING_LISTENS:
+            time.sleep(_BEAT_SECONDS / 4)  # for as long as the roster waits
 
     def _exchange(self, beat: Beat) -> str | None:
         """Returns what went wrong."""
@@ -141,6 +145,6 @@ class _Contact(threading.Thread):
             other_task = isinstance(error, tf.errors.InvalidArgumentError | ValueError)
             return "another task or program is at that address" if other_task else "it does not answer"
         self.answered_at = time.monotonic()
-        if card != self.card:
+        if card != self.card or card.state == "ready":
             self.card, self.progressed_at = card, self.answered_at
         return None

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 import psutil
@@ -87,17 +88,32 @@ class _Child:
     def _explain(self, return_code: int) -> int:
         if return_code >= 0:
             return return_code
-        if stop_request.signal and -return_code in self._sent:
-            console.error("Stopped without a last checkpoint. The earlier ones are whole.")
-            return 128 + stop_request.signal
-        if return_code == -signal.SIGKILL and kernel_memory_kills() > self._memory_kills:
-            console.error(f"{out_of_memory(self._role, self._settings)} (The kernel killed it.)")
-            return Failure.exit_code
+        advice = out_of_memory(
+            self._role, self._settings, "dev_batch_size" if self._role == CHIEF else "train_batch_size"
+        )
         death = f"The process of {self._role or 'the trainer'} died of {signal.Signals(-return_code).name}."
-        if return_code != -signal.SIGKILL and _address_space_is_limited():
-            death += f" The likely cause is the limit set by `ulimit -v`. {out_of_memory(self._role, self._settings)}"
-        console.error(f"{death} The same command resumes from the last checkpoint.")
-        return shell_exit_code(return_code) if return_code == -signal.SIGKILL else Failure.exit_code
+        exit_code = shell_exit_code(return_code)
+        if stop_request.signal and -return_code in self._sent:
+            death, exit_code = "Stopped without a last checkpoint.", 128 + stop_request.signal
+        elif return_code == -signal.SIGKILL and kernel_memory_kills() > self._memory_kills:
+            death, exit_code = f"{advice} (The kernel killed it.)", Failure.exit_code
+        elif return_code != -signal.SIGKILL and _address_space_is_limited():
+            death, exit_code = f"{death} The likely cause is `ulimit -v`. {advice}", Failure.exit_code
+        console.error(f"{death} Earlier checkpoints are whole, and the run resumes from the last.")
+        if self._role in (CHIEF, None):
+            _leave_summary(self._settings, death)
+        return exit_code
+
+
+def _leave_summary(settings: Settings, death: str) -> None:
+    """In the dead chief's place, so that an earlier run's summary does not stand for this one."""
+    from ps_trainer.artifacts.checkpoints import Checkpoints
+    from ps_trainer.artifacts.record import RunRecord
+
+    assert settings.checkpoint_dir
+    with suppress(Failure, OSError), RunRecord(settings.checkpoint_dir) as record:
+        record.continue_from(Checkpoints(record.folder))
+        raise Failure(death)
 
 
 def _address_space_is_limited() -> bool:

@@ -37,7 +37,7 @@ class Training:
         self._chief_is_free.set()
         self._abandoned = False
         self._saved_at = self._printed_at = time.monotonic()
-        self._discarded_in_a_row = 0
+        self._discarded_in_a_row = self._counted_bytes = 0
 
     def snapshots(self, start: Progress) -> Generator[Snapshot, None, None]:
         """One at each epoch's end, every --checkpoint_secs, and on a stop request. Training goes on meanwhile."""
@@ -116,7 +116,8 @@ class Training:
         if not all(np.isfinite(array).all() for array in arrays):
             raise self._diverged(progress)
         if self._workforce.parameter_servers:
-            progress.wire_bytes += sum(array.nbytes for array in arrays)
+            progress.wire_bytes += self._scheme.moved_bytes - self._counted_bytes
+            self._counted_bytes = self._scheme.moved_bytes
         while self._roster.losses:
             worker = self._roster.losses.pop()
             progress.times_lost[worker] = progress.times_lost.get(worker, 0) + 1
@@ -125,16 +126,16 @@ class Training:
         self._outbox.put(Snapshot(weights, optimiser, progress.model_copy(deep=True)))
 
     def _count(self, progress: Progress, plan: list[Indices], step: Step) -> None:
-        clips = plan[step.batch]
         progress.steps += 1
-        progress.samples += len(clips)
-        progress.audio_seconds += float(self._corpus.seconds[clips].sum())
-        progress.wire_bytes += step.wire_bytes
+        progress.samples += step.samples
+        progress.audio_seconds += float(self._corpus.seconds[plan[step.batch]].sum())
+        progress.staleness_sum += step.staleness
+        progress.staleness_max = max(progress.staleness_max, step.staleness)
         progress.worker_steps[step.worker] = progress.worker_steps.get(step.worker, 0) + 1
         if step.applied:
             self._discarded_in_a_row = 0
             progress.epoch_loss += step.loss
-            progress.epoch_samples += len(clips)
+            progress.epoch_samples += step.samples
             progress.useful_worker_seconds += step.seconds
         else:
             self._discarded_in_a_row += 1

@@ -9,7 +9,7 @@ from ps_trainer.roles.mailbox import Card
 from ps_trainer.roles.memory import explaining_out_of_memory
 from ps_trainer.roles.server import serve
 from ps_trainer.schemes.base import Hardware
-from ps_trainer.schemes.feed import Feed
+from ps_trainer.schemes.feed import Feed, hold_requests
 from ps_trainer.schemes.precision import find_hardware
 from ps_trainer.tasks.base import Task
 from ps_trainer.tasks.registry import create_task
@@ -27,6 +27,7 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
         console.say(f"Ready, with {console.count(len(corpus), 'clip')}, on {hardware}")
         return Card(state="ready", terms=training_terms(settings, task, corpus), hardware=hardware)
 
+    hold_requests()
     exit_code = serve(role, cluster, settings, prepare)
     if feed and feed.batches_served:
         console.say(f"Done, after {console.count(feed.batches_served, 'batch')}")

@@ -45,19 +45,21 @@ class Step(NamedTuple):
 
     batch: int
     worker: int
+    samples: int
     loss: float  # summed over its samples
     applied: bool  # a gradient that is not finite is discarded
     seconds: float
-    wire_bytes: int
+    staleness: int
 
 
 class Scheme(Protocol):
-    name: str
+    weights: list[tf.Variable]  # a slice for each ps
+    moved_bytes: int  # of weights, updates and snapshots, to and from those variables
 
     def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
         """Train the epoch's batches from `first_batch` on, until they run out or `pause()` is true.
 
-        Returns with no work under way, giving the first batch that has not been trained.
+        Returns when the weights are at rest, giving the first batch that has not been trained.
         """
 
     def state(self) -> tuple[Arrays, Arrays]:

@@ -18,6 +18,7 @@ from ps_trainer.tasks.base import Batch, Task
 _TOKEN = "ps_trainer_feed"
 # A Python exception reaches the chief as text, inside TensorFlow's own message.
 _MARK = "<ps-trainer>"
+_first_feed: "Future[Feed]" = Future()
 
 
 def fetch_batch(task: Task, epoch: tf.Tensor, upcoming: tf.Tensor) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
@@ -27,6 +28,11 @@ def fetch_batch(task: Task, epoch: tf.Tensor, upcoming: tf.Tensor) -> tuple[tf.T
     for value, spec in zip(values, specs, strict=True):
         value.set_shape(spec.shape)
     return values[0], tuple(values[1:])
+
+
+def hold_requests() -> None:
+    """A worker that restarts is sent work as soon as it listens. Make that work wait for its `Feed`."""
+    tf_private.register_py_func(_TOKEN, lambda *request: _first_feed.result().answer(*request))
 
 
 def feed_failure(error: BaseException) -> Failure | None:
@@ -43,7 +49,9 @@ class Feed:
         self._reader = ThreadPoolExecutor(1)
         self._prepared: dict[tuple[int, int], Future[Batch]] = {}
         self.batches_served = 0
-        tf_private.register_py_func(_TOKEN, self._answer)
+        tf_private.register_py_func(_TOKEN, self.answer)
+        if not _first_feed.done():
+            _first_feed.set_result(self)
 
     def fetch(self, epoch: int, upcoming: Sequence[int]) -> Batch:
         plan: list[Indices] = self._plan(epoch)
@@ -57,8 +65,10 @@ class Feed:
         self.batches_served += 1
         return self._prepared.pop((epoch, upcoming[0])).result()
 
-    def _answer(self, epoch: Any, upcoming: Any) -> list[Any]:
+    def answer(self, epoch: Any, upcoming: Any) -> list[Any]:
         try:
             return [np.int64(self._worker), *self.fetch(int(epoch), upcoming.tolist())]
+        except MemoryError:
+            raise RuntimeError(f"Out of memory on /job:worker/replica:0/task:{self._worker}") from None
         except Failure as failure:
             raise RuntimeError(f"{_MARK}Worker {self._worker} cannot read a batch: {failure}{_MARK}") from None

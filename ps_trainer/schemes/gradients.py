@@ -23,8 +23,8 @@ def mean_gradient(
     vector: tf.Tensor,
     batches: Sequence[DeviceBatch],
     loss_scale: tf.Tensor | float = 1.0,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The float32 gradient of the mean loss over all the samples, and each batch's summed loss."""
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The float32 gradient of the mean loss over all the samples, and each batch's summed loss and size."""
     gradients, losses, counts = [], [], []
     for index, batch in enumerate(batches):
         with tf.device(f"/device:{hardware.kind}:{index}"):
@@ -40,4 +40,4 @@ def mean_gradient(
     with tf.device(f"/device:{hardware.kind}:0"):
         total = tf.add_n(counts) * loss_scale
         shares = [gradient * (count / total) for gradient, count in zip(gradients, counts, strict=True)]
-        return sum(shares[1:], shares[0]), tf.stack(losses)
+        return sum(shares[1:], shares[0]), tf.stack(losses), tf.stack(counts)

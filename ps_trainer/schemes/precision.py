@@ -47,7 +47,7 @@ def faster_on_cpu(task: Task, corpus: Corpus) -> Precision:
         hardware = Hardware(kind="CPU", devices=1, precision=precision)
 
         @tf.function(autograph=False)
-        def step(weights: tf.Tensor, batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, tf.Tensor]:
+        def step(weights: tf.Tensor, batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
             on_device = DeviceBatch(batch, tf.zeros([2], tf.int64), tf.ones([]))
             return mean_gradient(task, layout, hardware, tf.cast(weights, precision), [on_device])
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ps_trainer.config.settings import TrainingSettings
+from ps_trainer.config.settings import Settings, TrainingSettings
 
 
 def learning_rate(settings: TrainingSettings, epoch: int, batch: int, batches: int) -> float:
@@ -13,3 +13,12 @@ def learning_rate(settings: TrainingSettings, epoch: int, batch: int, batches: i
     if settings.lr_schedule == "cosine":
         rate *= (1 + math.cos(math.pi * (epoch + batch / batches) / settings.epochs)) / 2
     return rate
+
+
+def large_batch_factor(settings: Settings, gradients: int, epochs_done: float) -> float:
+    """The rate's multiple for an update that averages several workers' gradients.
+
+    Adam wants the square root of the batch's growth, and the multiple rises to that from 1 over the warm-up.
+    """
+    full = {"none": 1.0, "sqrt": math.sqrt(gradients), "linear": float(gradients)}[settings.lr_scaling]
+    return 1 + (full - 1) * min(1.0, epochs_done / max(1.0, settings.warmup_epochs))

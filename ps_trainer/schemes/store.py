@@ -1,77 +1,66 @@
 """The weights and Adam's state: an equal slice of each on every ps, updated where it lives."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ps_trainer.artifacts.state import Arrays
+from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.config.settings import TrainingSettings
-from ps_trainer.data.audio import Floats
 from ps_trainer.schemes.base import Workforce
 from ps_trainer.schemes.layout import Layout
+from ps_trainer.schemes.optimiser import AdamVariables, apply_adam
 
-_MOMENTS = ("first_moment/", "second_moment/")
+_MOMENTS = ("first_moment", "second_moment")
 
 
-class Shard(NamedTuple):
-    weights: tf.Variable
-    first_moment: tf.Variable
-    second_moment: tf.Variable
-    updates: tf.Variable
+def sliced(workforce: Workforce, vector: Any) -> list[tf.Variable]:
+    parts = np.array_split(vector, workforce.parameter_servers or 1)
+    return [workforce.variable(part, index) for index, part in enumerate(parts)]
+
+
+def pull(slices: Sequence[tf.Variable], dtype: tf.DType) -> tf.Tensor:
+    parts = []
+    for variable in slices:
+        with tf.device(variable.device):  # cast before the network, not after
+            parts.append(tf.cast(variable.read_value(), dtype))
+    return tf.concat(parts, axis=0)
+
+
+def split_like(slices: Sequence[tf.Variable], vector: tf.Tensor) -> list[tf.Tensor]:
+    return list(tf.split(vector, [variable.shape[0] for variable in slices]))
 
 
 class WeightStore:
-    def __init__(
-        self, workforce: Workforce, layout: Layout, settings: TrainingSettings, weights: Arrays, optimiser: Arrays
-    ) -> None:
-        """`optimiser` is empty for a new run."""
+    def __init__(self, workforce: Workforce, layout: Layout, settings: TrainingSettings, start: Snapshot) -> None:
+        """Adam starts afresh if the snapshot has no state for it."""
         self._layout, self._settings = layout, settings
-        vectors = [layout.flatten(weights)]
-        vectors += [layout.flatten(optimiser, name) if optimiser else np.zeros_like(vectors[0]) for name in _MOMENTS]
-        updates = np.float64(optimiser.get("updates", 0))
-        slices = zip(*(np.array_split(vector, workforce.parameter_servers or 1) for vector in vectors), strict=True)
-        self.shards = [
-            Shard(*(workforce.variable(value, index) for value in (*values, updates)))
-            for index, values in enumerate(slices)
+        self.weights = sliced(workforce, layout.flatten(start.weights))
+        updates = np.float64(start.optimiser.get("updates", 0))
+        moments = [
+            sliced(workforce, layout.flatten(start.optimiser, f"{name}/") if updates else np.zeros(layout.size, "f4"))
+            for name in _MOMENTS
         ]
+        self._shards = [
+            AdamVariables(weights, first, second, workforce.variable(updates, index))
+            for index, (weights, first, second) in enumerate(zip(self.weights, *moments, strict=True))
+        ]
+        self.nbytes = 3 * 4 * layout.size
 
-    @property
-    def devices(self) -> list[str]:
-        return [shard.weights.device for shard in self.shards]
+    def updates(self) -> tf.Tensor:
+        return self._shards[0].updates.read_value()
 
-    def pull(self, dtype: tf.DType) -> tf.Tensor:
-        parts = []
-        for shard in self.shards:
-            with tf.device(shard.weights.device):  # cast before the network, not after
-                parts.append(tf.cast(shard.weights.read_value(), dtype))
-        return tf.concat(parts, axis=0)
-
-    def apply(self, gradient: tf.Tensor, learning_rate: tf.Tensor) -> None:
-        settings = self._settings
-        parts = tf.split(gradient, [shard.weights.shape[0] for shard in self.shards])
-        for shard, part in zip(self.shards, parts, strict=True):
+    def apply(self, slices: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+        for shard, gradient in zip(self._shards, slices, strict=True):
             with tf.device(shard.weights.device):
-                updates = tf.cast(shard.updates.assign_add(1), tf.float32)
-                tf.raw_ops.ResourceApplyAdam(
-                    var=shard.weights.handle,
-                    m=shard.first_moment.handle,
-                    v=shard.second_moment.handle,
-                    beta1_power=settings.beta1**updates,
-                    beta2_power=settings.beta2**updates,
-                    lr=learning_rate,
-                    beta1=settings.beta1,
-                    beta2=settings.beta2,
-                    epsilon=settings.epsilon,
-                    grad=part,
-                    use_locking=True,
-                )
+                apply_adam(self._settings, shard, gradient, rate)
 
     def state(self) -> tuple[Arrays, Arrays]:
-        def joined(part: str) -> Floats:
-            return np.concatenate([getattr(shard, part).numpy() for shard in self.shards])
+        def arrays(part: str, prefix: str = "") -> Arrays:
+            return self._layout.arrays(np.concatenate([getattr(shard, part).numpy() for shard in self._shards]), prefix)
 
-        optimiser = {"updates": np.asarray(self.shards[0].updates.numpy())}
+        optimiser = {"updates": np.asarray(self._shards[0].updates.numpy())}
         for name in _MOMENTS:
-            optimiser |= self._layout.arrays(joined(name.rstrip("/")), name)
-        return self._layout.arrays(joined("weights")), optimiser
+            optimiser |= arrays(name, f"{name}/")
+        return arrays("weights"), optimiser

@@ -4,6 +4,7 @@ import threading
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from ps_trainer.cluster.spec import Cluster
@@ -52,11 +53,12 @@ class OneProcess:
         self.hardware = hardware
 
     def variable(self, value: Any, shard: int) -> tf.Variable:
-        with tf.device(f"/device:{self.hardware.kind}:0"):
+        kind = self.hardware.kind if value.dtype == np.float32 else "CPU"  # counters and bytes lack GPU kernels
+        with tf.device(f"/device:{kind}:0"):
             return tf.Variable(value)
 
     def run(self, closure: Any, *arguments: Any) -> Any:
-        return closure(*map(tf.constant, arguments)).numpy()
+        return tf.nest.map_structure(np.asarray, closure(*map(tf.constant, arguments)))
 
     def on_chief(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -53,8 +53,8 @@ def test_scores_on_an_earlier_dev_set_do_not_count(tmp_path):
 
 
 def test_without_a_dev_set_the_last_is_chosen(tmp_path):
-    save(tmp_path, [None, None])
-    assert chosen(tmp_path) == (2, "the last, since none was scored on a dev set")
+    save(tmp_path, [*losses(1), None], digests=["dropped on resuming", None])
+    assert chosen(tmp_path) == (2, "the last, since there are no dev scores to choose by")
     with pytest.raises(BadInput, match="--load_evaluate last"):
         chosen(tmp_path, "best")
 

@@ -41,8 +41,9 @@ def test_strict_refuses_any_unusable_row(manifest, capsys):
 def test_more_than_a_tenth_is_refused(tmp_path, capsys, good, exit_code):
     write_tone(tmp_path / "good.wav")
     manifest = write_manifest(tmp_path / "set.csv", [("gone.wav", "a"), *[("good.wav", "a")] * good])
-    assert main(["data", "check", str(manifest), "--json"]) == exit_code
-    assert json.loads(capsys.readouterr().out)["usable"] == good
+    other_set = write_manifest(tmp_path / "other.csv", [("good.wav", "a")] * 20)
+    assert main(["data", "check", str(other_set), str(manifest), "--json"]) == exit_code
+    assert json.loads(capsys.readouterr().out)["usable"] == good + 20
 
 
 def test_chinese_prints_in_an_ascii_locale(processes, tmp_path):

@@ -108,6 +108,7 @@ def test_the_summary_and_events_tell_the_run(run):
     ]
     weight_bytes = sum(array.nbytes for name, array in last_arrays(run.folder).items() if name.startswith("weights/"))
     assert result["wire_bytes"] == pytest.approx(weight_bytes * (2 * result["steps"] + 3 * EPOCHS), abs=100)
+    assert 0 < result["staleness"]["mean"] <= result["staleness"]["max"]
     assert 0 < result["goodput"] <= 1 and result["audio_seconds_per_second"] > 0
     assert [(row["file"], row["line"]) for row in result["skipped"]] == [("data/train.csv", TRAIN_CLIPS + 2)]
     assert list(result["dev"]) == list(result["test"]) == ["samples", "loss", "wer", "cer"]
@@ -181,6 +182,23 @@ def test_a_signal_to_every_role_at_once_still_leaves_a_last_checkpoint(processes
     result = summary(tmp_path / "run")
     assert (result["status"], result["steps"]) == ("interrupted", last_arrays(tmp_path / "run")["optimiser/updates"])
     assert not processes.alive()
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_started_again_trains_again(processes, speech, tmp_path):
+    jobs = local_jobs(chief=1, ps=1, worker=2)
+    flags = tiny_flags(speech, epochs=100000, checkpoint_dir="run")
+    chief, _, worker = (processes.start_role(jobs, job, 0, *flags) for job in jobs)
+    processes.start_role(jobs, "worker", 1, *flags)
+    chief.wait_for_text("Epoch 1/")
+    worker.signal(signal.SIGKILL)
+    chief.wait_for_text("Lost worker 0")
+    processes.start_role(jobs, "worker", 0, *flags, program=[sys.executable, "-c", WATCHED_WORKER]).wait_for_text(
+        "TOOK"
+    )
+    chief.wait_for_text("answers again").signal(signal.SIGINT)
+    chief.wait(130)
+    assert summary(tmp_path / "run")["workers"][0]["times_lost"] == 1
 
 
 @pytest.fixture

@@ -88,12 +88,16 @@ def test_more_gpus_than_tensorflow_sees_are_refused(processes, speech, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("topology", ["1:1:0", "2:3:0"])
-@pytest.mark.parametrize("precision", ["auto", "bfloat16", "float16"])
-@pytest.mark.parametrize("model", ["deepspeech", "bilstm"])
-def test_every_model_and_precision_trains_and_exports(processes, speech, tmp_path, model, precision, topology):
+@pytest.mark.parametrize("scheme", ["async", "sync", "local"])
+@pytest.mark.parametrize(
+    ("model", "precision", "topology"),
+    [("deepspeech", "float16", "1:1:0"), ("deepspeech", "auto", "2:3:0"), ("bilstm", "bfloat16", "1:2:0")],
+)
+def test_every_scheme_model_and_precision_trains_and_exports(
+    processes, speech, tmp_path, scheme, model, precision, topology
+):
     flags = tiny_flags(speech, model=model, precision=precision, epochs=4, checkpoint_dir="run", export_dir="export")
-    processes.run("launch", topology, *flags)
+    processes.run("launch", topology, *flags, f"--scheme={scheme}")
     losses = [event["train_loss"] for event in events(tmp_path / "run", "epoch_end")]
     assert losses[-1] < 0.8 * losses[0]
     assert (tmp_path / "export/saved_model.pb").exists()

@@ -38,11 +38,11 @@ def test_samples_that_are_not_numbers_are_unusable(tmp_path):
         load_audio(str(tmp_path / "clip.wav"), 16000)
 
 
-@pytest.mark.parametrize("name", ["clip.flac", "clip.wav"])
+@pytest.mark.parametrize("name", ["clip.flac", "clip.wav", "clip.mp3", "clip.ogg"])
 def test_a_file_that_was_cut_short_is_unusable(tmp_path, name):
     path = tmp_path / name
-    soundfile.write(path, tone(2), 16000)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    soundfile.write(path, tone(9), 16000)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 4 // 5])
     with pytest.raises(UnusableAudio, match=name):
         load_audio(str(path), 16000)
 

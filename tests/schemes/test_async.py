@@ -2,74 +2,25 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from ps_trainer.artifacts.state import Progress, Snapshot
+from ps_trainer.config.settings import Settings
 from ps_trainer.errors import Failure
-from ps_trainer.schemes.asynchronous import Async
-from ps_trainer.schemes.base import Hardware
-from ps_trainer.schemes.feed import Feed, feed_failure
-from ps_trainer.schemes.workforce import OneProcess
-from ps_trainer.tasks.base import Mode, initial_weights
-from ps_trainer.tasks.registry import create_task
-from tests.corpora import BATCHES, tiny_settings
-
-
-class Run:
-    """The scheme in this process."""
-
-    def __init__(self, speech, devices=1, precision="float32", kind="CPU", shards=0, optimiser=None, **changes):
-        settings = tiny_settings(speech, **{"dropout_rate": 0, **changes})
-        self.task = create_task(settings)
-        self.corpus = self.task.corpus("train")
-        self.plan = self.task.plan(self.corpus, 0)
-        self.start = initial_weights(self.task.weight_specs, seed=0)
-        self.feed = Feed(self.task, self.corpus, worker=0, ahead=2)
-        workforce = OneProcess(Hardware(kind=kind, devices=devices, precision=precision))
-        workforce.parameter_servers = shards
-        self.scheme = Async(settings, self.task, workforce, BATCHES, Snapshot(self.start, optimiser or {}, Progress()))
-
-    def train(self, first=0, epoch=0):
-        steps = []
-        assert self.scheme.train(epoch, first, lambda: False, steps.append) == BATCHES
-        return steps
-
-    def gradient(self, weights, clips):
-        tensors = {name: tf.constant(value) for name, value in weights.items()}
-        batch = tuple(map(tf.constant, self.task.collate(self.corpus, clips)))
-        with tf.GradientTape() as tape:
-            tape.watch(tensors)
-            loss = tf.reduce_mean(self.task.losses(tensors, batch, Mode()))
-        return {name: value.numpy() for name, value in tape.gradient(loss, tensors).items()}
-
-    def applied_gradient(self):
-        """After one update, Adam's first moment is a tenth of it."""
-        return {name: 10 * self.scheme.state()[1][f"first_moment/{name}"] for name in self.start}
-
-
-def assert_close(found, expected, tolerance):
-    found, expected = (np.concatenate([arrays[name].ravel() for name in expected]) for arrays in (found, expected))
-    assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
+from ps_trainer.schemes.asynchronous import damping
+from ps_trainer.schemes.feed import feed_failure
+from ps_trainer.schemes.optimiser import beside_momentum
+from tests.corpora import BATCHES
+from tests.schemes.running import Run, assert_close
 
 
 @pytest.mark.parametrize("shards", [0, 3])
 def test_steps_are_adam_on_each_batchs_mean_loss(speech, shards):
-    run = Run(speech, shards=shards, epsilon=1e-4)
+    run = Run(speech, shards=shards)
     run.train(first=BATCHES - 3)
-    weights, first, second = dict(run.start), dict.fromkeys(run.start, 0), dict.fromkeys(run.start, 0)
-    for count, clips in enumerate(run.plan[-3:], 1):
-        for name, gradient in run.gradient(weights, clips).items():
-            first[name] = 0.9 * first[name] + 0.1 * gradient
-            second[name] = 0.999 * second[name] + 0.001 * gradient**2
-            rate = 0.01 * (1 - 0.999**count) ** 0.5 / (1 - 0.9**count)
-            weights[name] = weights[name] - rate * first[name] / (np.sqrt(second[name]) + 1e-4)
-    assert_close(run.scheme.state()[0], weights, 1e-4)
+    assert_close(run.scheme.state()[0], run.adam(run.start, run.plan[-3:]), 1e-4)
 
 
 @pytest.mark.parametrize("left", [1, 2])
 def test_two_devices_take_one_step_on_the_joined_batch(speech, left):
     run = Run(speech, devices=2)
-    short = next(clips for clips in run.plan if len(clips) == 2)
-    run.plan[-1] = short  # so that a plain mean of the two gradients would be wrong
-    run.task.plan = lambda *_: run.plan
     assert [step.batch for step in run.train(first=BATCHES - left)] == list(range(BATCHES - left, BATCHES))
     assert_close(run.applied_gradient(), run.gradient(run.start, np.concatenate(run.plan[-left:])), 1e-4)
 
@@ -90,8 +41,7 @@ def test_16_bits_give_about_the_same_gradient(speech, precision, tolerance):
 
 
 def test_an_overflow_is_never_applied_and_halves_the_loss_scale(speech):
-    run = Run(speech, precision="float16")
-    run = Run(speech, precision="float16", optimiser={**run.scheme.state()[1], "log2_loss_scale": np.float32(30)})
+    run = Run(speech, precision="float16", optimiser={"log2_loss_scale": np.float32(30)})
     assert [step.applied for step in run.train(first=BATCHES - 2)] == [False, False]
     weights, optimiser = run.scheme.state()
     np.testing.assert_equal(weights, run.start)
@@ -106,9 +56,9 @@ def test_work_that_runs_twice_is_applied_once(speech):
     assert (run.scheme.state()[1]["updates"], run.feed.batches_served) == (BATCHES, BATCHES)
 
 
-@pytest.mark.parametrize("model", ["deepspeech", "bilstm"])
-def test_new_lengths_and_sizes_are_not_traced_again(speech, monkeypatch, model):
-    run = Run(speech, model=model, dropout_rate=0.1)
+@pytest.mark.parametrize(("model", "scheme"), [("deepspeech", "async"), ("bilstm", "sync"), ("deepspeech", "local")])
+def test_new_lengths_and_sizes_are_not_traced_again(speech, monkeypatch, model, scheme):
+    run = Run(speech, model=model, scheme=scheme, dropout_rate=0.1)
     run.task.evaluate(run.start, run.corpus, 46)
     monkeypatch.setattr(run.task.model, "logits", lambda *_: pytest.fail("traced again"))
     assert len({(len(clips), run.corpus.frames[clips].max()) for clips in run.plan}) > 5
@@ -133,3 +83,31 @@ def test_a_batch_that_cannot_be_read_is_explained(speech):
     with pytest.raises(tf.errors.OpError) as error:
         run.train()
     assert str(feed_failure(error.value)) == "Worker 0 cannot read a batch: a.wav is gone"
+
+
+def test_momentum_falls_as_workers_are_added():
+    beta1s = [beside_momentum(Settings(), 1 - 1 / workers).beta1 for workers in (1, 2, 4, 12)]
+    assert beta1s == pytest.approx([0.9, 0.8, 0.6, 0])
+
+
+def test_only_unusually_stale_updates_are_damped():
+    assert damping(tf.constant([0, 4, 8, 40], tf.float64), workers=4).numpy() == pytest.approx([1, 1, 0.5, 0.1])
+
+
+def test_staleness_counts_the_updates_between_pull_and_push_and_damps_the_step(speech):
+    def update_from(others_updates):
+        run = Run(speech)
+        collate, counter = run.task.collate, run.scheme._store._shards[0].updates
+        counter.assign(1e5)  # so that Adam's bias correction plays no part
+
+        def while_others_update(*arguments):
+            counter.assign_add(others_updates)
+            return collate(*arguments)
+
+        run.task.collate = while_others_update
+        (step,) = run.train(first=BATCHES - 1)
+        return step.staleness, {name: value - run.start[name] for name, value in run.scheme.state()[0].items()}
+
+    (fresh, whole), (stale, damped) = update_from(0), update_from(4)
+    assert (fresh, stale) == (0, 4)
+    assert_close(damped, {name: value / 4 for name, value in whole.items()}, 1e-3)

@@ -35,7 +35,10 @@ def save_recogniser(model: AcousticModel, weights: Arrays, alphabet: Alphabet, f
         alphabet_file = Path(scratch, "alphabet.txt")
         alphabet_file.write_text(alphabet.as_file(), encoding="utf-8")
         module.alphabet_file = tf.saved_model.Asset(str(alphabet_file))
-        tf.saved_model.save(module, str(folder), signatures={"serving_default": transcribe, "metadata": metadata})
+        try:
+            tf.saved_model.save(module, str(folder), signatures={"serving_default": transcribe, "metadata": metadata})
+        except tf.errors.OpError as error:
+            raise OSError(error.message.strip().splitlines()[-1]) from None
 
 
 class Recogniser:

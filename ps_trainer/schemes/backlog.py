@@ -1,0 +1,26 @@
+"""The batches of an epoch that are still to be trained, for schemes that may have to hand one out again."""
+
+from collections.abc import Callable, Iterable
+
+
+class Backlog:
+    """After a pause it yields only what was given back, so that all before `position` end up trained."""
+
+    def __init__(self, batches: range, pause: Callable[[], bool]) -> None:
+        self.position = batches.start
+        self._end, self._pause = batches.stop, pause
+        self._returned: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._returned) + self._end - self.position
+
+    def take(self, count: int) -> list[int]:
+        taken, self._returned = self._returned[:count], self._returned[count:]
+        if not self._pause():
+            fresh = range(self.position, min(self._end, self.position + count - len(taken)))
+            taken += fresh
+            self.position = fresh.stop
+        return taken
+
+    def give_back(self, numbers: Iterable[int]) -> None:
+        self._returned = sorted([*self._returned, *numbers])

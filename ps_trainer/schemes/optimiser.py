@@ -1,0 +1,41 @@
+"""Adam and gradient clipping, as operations that run wherever the variables are."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from ps_trainer.config.settings import TrainingSettings
+
+
+class AdamVariables(NamedTuple):
+    weights: Any
+    first_moment: Any
+    second_moment: Any
+    updates: Any
+
+
+def apply_adam(settings: TrainingSettings, variables: AdamVariables, gradient: tf.Tensor, rate: tf.Tensor) -> None:
+    updates = tf.cast(variables.updates.assign_add(1), tf.float32)
+    tf.raw_ops.ResourceApplyAdam(
+        var=variables.weights.handle,
+        m=variables.first_moment.handle,
+        v=variables.second_moment.handle,
+        beta1_power=settings.beta1**updates,
+        beta2_power=settings.beta2**updates,
+        lr=rate,
+        beta1=settings.beta1,
+        beta2=settings.beta2,
+        epsilon=settings.epsilon,
+        grad=gradient,
+        use_locking=True,
+    )
+
+
+def beside_momentum(settings: TrainingSettings, momentum: float) -> TrainingSettings:
+    """Adam's settings in a scheme that adds this momentum of its own: together they make up --beta1."""
+    return settings.model_copy(update={"beta1": max(0.0, (settings.beta1 - momentum) / (1 - momentum))})
+
+
+def clipped(settings: TrainingSettings, gradient: tf.Tensor, norm: tf.Tensor) -> tf.Tensor:
+    """`norm` is the whole gradient's, of which this may be a slice."""
+    return gradient * (settings.clip_norm / tf.maximum(norm, settings.clip_norm)) if settings.clip_norm else gradient

@@ -1,0 +1,61 @@
+"""The ps's side of local rounds: slots for the workers' differences, and the outer optimiser that applies them.
+
+The weights only ever change by a compressed message, which the ps keeps until the next round. Whoever holds the
+previous weights can therefore catch up exactly for the price of that message.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ps_trainer.data.audio import Floats
+from ps_trainer.schemes.base import Workforce
+from ps_trainer.schemes.codec import Codec
+from ps_trainer.schemes.store import sliced, split_like
+
+
+class _Shard(NamedTuple):
+    weights: tf.Variable
+    velocity: tf.Variable
+    remainder: tf.Variable
+    slots: tf.Variable
+    change: tf.Variable
+    codec: Codec
+
+
+class OuterStore:
+    def __init__(self, workforce: Workforce, vector: Floats, bits: int) -> None:
+        self.weights = sliced(workforce, vector)
+        self._shards = []
+        for index, weights in enumerate(self.weights):
+            codec, zeros = Codec(weights.shape[0], bits), np.zeros(weights.shape, np.float32)
+            starts = (zeros, zeros, np.zeros((workforce.workers, *codec.shape), "u1"), np.zeros(codec.shape, "u1"))
+            velocity, remainder, slots, change = (workforce.variable(value, index) for value in starts)
+            self._shards.append(_Shard(weights, velocity, remainder, slots, change, codec))
+        self.message_bytes = sum(shard.codec.nbytes for shard in self._shards)
+
+    def push(self, slot: tf.Tensor, difference: tf.Tensor) -> tf.Tensor:
+        """Overwrite a slot, which is safe to do twice. Returns what compression left out."""
+        remainders = []
+        for shard, part in zip(self._shards, split_like(self.weights, difference), strict=True):
+            message, remainder = shard.codec.encode(part)
+            tf.raw_ops.ResourceScatterUpdate(resource=shard.slots.handle, indices=slot[None], updates=message[None])
+            remainders.append(remainder)
+        return tf.concat(remainders, axis=0)
+
+    def apply(self, momentum: tf.Tensor) -> None:
+        """Nesterov's step on the sum of the slots."""
+        for shard in self._shards:
+            with tf.device(shard.weights.device):
+                total = tf.add_n([shard.codec.decode(message) for message in tf.unstack(shard.slots.read_value())])
+                velocity = momentum * shard.velocity + total
+                change, remainder = shard.codec.encode(total + momentum * velocity + shard.remainder)
+                shard.velocity.assign(velocity, read_value=False)
+                shard.remainder.assign(remainder, read_value=False)
+                shard.change.assign(change, read_value=False)
+                shard.weights.assign_add(shard.codec.decode(change), read_value=False)
+
+    def last_change(self) -> tf.Tensor:
+        """Decoded by the caller's own device, after the network."""
+        return tf.concat([shard.codec.decode(shard.change.read_value()) for shard in self._shards], axis=0)

@@ -1,0 +1,85 @@
+"""What every scheme's step shares: fetching batches, computing their gradient, and reporting on it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ps_trainer.artifacts.state import Arrays
+from ps_trainer.config.settings import Settings
+from ps_trainer.schemes.base import Step, Workforce
+from ps_trainer.schemes.feed import fetch_batch
+from ps_trainer.schemes.gradients import DeviceBatch, mean_gradient
+from ps_trainer.schemes.layout import Layout
+from ps_trainer.schemes.precision import LossScale
+from ps_trainer.schemes.schedule import learning_rate
+from ps_trainer.tasks.base import Task
+
+INTEGER, INTEGERS = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
+NUMBER, NUMBERS = tf.TensorSpec([], tf.float32), tf.TensorSpec([None], tf.float32)
+REPORT_COLUMNS = len(Step._fields)
+
+
+class Gradient(NamedTuple):
+    vector: tf.Tensor
+    norm: tf.Tensor
+    finite: tf.Tensor
+    # For its report. The first three have an entry for each batch.
+    batches: tf.Tensor
+    samples: tf.Tensor
+    losses: tf.Tensor
+    worker: tf.Tensor
+    began: tf.Tensor
+
+    def report(self, after: Sequence[Any] = (), staleness: Any = 0) -> tf.Tensor:
+        """A row for each batch, with the fields of a `Step`, timed up to the end of the operations in `after`."""
+        with tf.control_dependencies([self.finite, *after]):
+            seconds = (tf.timestamp() - self.began) / tf.cast(tf.size(self.batches), tf.float64)
+        columns = Step(self.batches, self.worker, self.samples, self.losses, self.finite, seconds, staleness)
+        return tf.stack([tf.broadcast_to(tf.cast(each, tf.float64), tf.shape(self.batches)) for each in columns], 1)
+
+
+def read_report(rows: Any) -> list[Step]:
+    return [
+        Step(int(batch), int(worker), int(samples), loss, bool(finite), seconds, int(staleness))
+        for batch, worker, samples, loss, finite, seconds, staleness in rows.tolist()
+    ]
+
+
+def traced(function: Any, *signature: tf.TensorSpec) -> Any:
+    """Traced once, for batches of any size and length."""
+    return tf.function(function, autograph=False).get_concrete_function(*signature)
+
+
+class Stepper:
+    def __init__(self, settings: Settings, task: Task, workforce: Workforce, batches: int, optimiser: Arrays) -> None:
+        self.settings, self.workforce = settings, workforce
+        self.batches = batches  # in an epoch
+        self.layout = Layout(task.weight_specs)
+        self.devices = workforce.hardware.devices
+        self.dtype = tf.as_dtype(workforce.hardware.precision)
+        self.loss_scale = LossScale(workforce, optimiser)
+        self._task = task
+
+    def rates(self, epoch: int, numbers: Sequence[int]) -> Any:
+        return np.array([learning_rate(self.settings, epoch, number, self.batches) for number in numbers], np.float32)
+
+    def gradient(self, weights: tf.Tensor, epoch: tf.Tensor, numbers: tf.Tensor, later: tf.Tensor) -> Gradient:
+        """In a graph, on up to a batch for each device. The worker reads ahead the batches that may come `later`."""
+        with tf.control_dependencies([numbers]):
+            began = tf.timestamp()
+        count = tf.size(numbers)
+        batches = []
+        for device in range(self.devices):
+            place = tf.minimum(device, count - 1)
+            worker, tensors = fetch_batch(self._task, epoch, tf.concat([numbers[place:], later], 0))
+            seed = tf.stack([np.int64(self.settings.random_seed), epoch * self.batches + numbers[place]])
+            batches.append(DeviceBatch(tensors, seed, tf.cast(place == device, tf.float32)))
+        vector, losses, samples = mean_gradient(
+            self._task, self.layout, self.workforce.hardware, weights, batches, self.loss_scale.value()
+        )
+        norm = tf.sqrt(2 * tf.nn.l2_loss(vector))
+        finite = tf.math.is_finite(norm + tf.reduce_sum(losses))
+        self.loss_scale.update(finite)
+        return Gradient(vector, norm, finite, numbers, samples[:count], losses[:count], worker, began)

@@ -1,0 +1,123 @@
+"""The sync scheme: every update is the sample-weighted mean of a gradient from each worker.
+
+A closure only overwrites a slot on the ps, and the chief applies the slots once, so a closure may safely run twice.
+With backup workers the update does not wait for the slowest few, and their batches are handed out again.
+"""
+
+import itertools
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ps_trainer.artifacts.state import Arrays, Snapshot
+from ps_trainer.schemes.backlog import Backlog
+from ps_trainer.schemes.base import Step
+from ps_trainer.schemes.optimiser import clipped
+from ps_trainer.schemes.schedule import large_batch_factor
+from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBER, NUMBERS, Stepper, read_report, traced
+from ps_trainer.schemes.store import WeightStore, pull, split_like
+
+Group = tuple[int, ...]  # a batch for each of a worker's devices
+
+
+class _Job(NamedTuple):
+    update: int
+    slot: int
+    group: Group
+
+
+class Sync:
+    def __init__(self, stepper: Stepper, start: Snapshot) -> None:
+        self._stepper, self._workforce = stepper, stepper.workforce
+        workers = self._workforce.workers
+        self._store = WeightStore(self._workforce, stepper.layout, stepper.settings, start)
+        self.weights, self.moved_bytes = self._store.weights, 0
+        self._quorum = max(1, workers - stepper.settings.backup_workers)
+        self._slots = [
+            self._workforce.variable(np.zeros((workers, variable.shape[0]), np.float32), index)
+            for index, variable in enumerate(self.weights)
+        ]
+        # A slot belongs to its job until that ends, so a late gradient never overwrites a wanted one.
+        self._free_slots = list(range(workers))
+        self._running: dict[Future[Any], _Job] = {}
+        self._update = 0
+        self._lanes = ThreadPoolExecutor(workers)
+        self._closure = traced(self._fill_slot, INTEGER, INTEGERS, INTEGER)
+        self._apply = traced(self._apply_slots, INTEGERS, NUMBERS, NUMBER)
+
+    def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
+        devices = self._stepper.devices
+        backlog = Backlog(range(first_batch, self._stepper.batches), pause)
+        while numbers := backlog.take(self._workforce.workers * devices):
+            groups = [tuple(numbers[start : start + devices]) for start in range(0, len(numbers), devices)]
+            filled = self._gather(epoch, groups)
+            self._update_from(epoch, filled)
+            steps = list(itertools.chain(*filled.values()))
+            backlog.give_back(set(numbers) - {step.batch for step in steps})
+            for step in steps:
+                report(step)
+        return backlog.position
+
+    def state(self) -> tuple[Arrays, Arrays]:
+        self.moved_bytes += self._store.nbytes
+        weights, optimiser = self._store.state()
+        return weights, optimiser | self._stepper.loss_scale.state()
+
+    def _gather(self, epoch: int, groups: list[Group]) -> dict[int, list[Step]]:
+        """Waits for a quorum of gradients on the current weights. Returns the reports by slot."""
+        stepper, workers = self._stepper, self._workforce.workers
+        # With backups, an epoch's last few batches go to several workers, so that a slow one cannot hold them.
+        offers = list(itertools.islice(itertools.cycle(groups), workers)) if self._quorum < workers else list(groups)
+        filled: dict[int, list[Step]] = {}
+        awaited = set(groups)
+        while len(filled) < min(self._quorum, len(groups)):
+            while offers and self._free_slots:
+                job = _Job(self._update, self._free_slots.pop(), offers.pop(0))
+                arguments = (np.int64(epoch), np.array(job.group), np.int64(job.slot))
+                self._running[self._lanes.submit(self._workforce.run, self._closure, *arguments)] = job
+            for finished in wait(self._running, return_when=FIRST_COMPLETED).done:
+                job, steps = self._running.pop(finished), read_report(finished.result())
+                self.moved_bytes += stepper.layout.size * (stepper.dtype.size + 4)
+                if job.update == self._update and job.group in awaited:
+                    awaited.remove(job.group)
+                    filled[job.slot] = steps
+                else:
+                    self._free_slots.append(job.slot)
+        return filled
+
+    def _update_from(self, epoch: int, filled: dict[int, list[Step]]) -> None:
+        stepper = self._stepper
+        usable = sorted((steps[0].batch, slot) for slot, steps in filled.items() if steps[0].applied)
+        if usable:
+            first, slots = usable[0][0], [slot for _, slot in usable]
+            samples = np.array([sum(step.samples for step in filled[slot]) for slot in slots], np.float32)
+            factor = large_batch_factor(stepper.settings, len(slots), epoch + first / stepper.batches)
+            rate = np.float32(stepper.rates(epoch, [first])[0] * factor)
+            self._apply(*map(tf.constant, (np.array(slots), samples / samples.sum(), rate)))
+        self._free_slots += filled
+        self._update += 1
+
+    def _fill_slot(self, epoch: tf.Tensor, numbers: tf.Tensor, slot: tf.Tensor) -> tf.Tensor:
+        stepper = self._stepper
+        later = numbers + self._workforce.workers * stepper.devices
+        gradient = stepper.gradient(pull(self.weights, stepper.dtype), epoch, numbers, later)
+        writes = [
+            tf.raw_ops.ResourceScatterUpdate(resource=slots.handle, indices=slot[None], updates=part[None])
+            for slots, part in zip(self._slots, split_like(self.weights, gradient.vector), strict=True)
+        ]
+        return gradient.report(after=writes)
+
+    def _apply_slots(self, used: tf.Tensor, shares: tf.Tensor, rate: tf.Tensor) -> None:
+        means, squares = [], []
+        for slots in self._slots:
+            with tf.device(slots.device):
+                means.append(tf.matmul(shares[None], slots.sparse_read(used))[0])
+                squares.append(2 * tf.nn.l2_loss(means[-1]))
+        norm = tf.sqrt(tf.add_n(squares))
+        for index, slots in enumerate(self._slots):
+            with tf.device(slots.device):
+                means[index] = clipped(self._stepper.settings, means[index], norm)
+        self._store.apply(means, rate)

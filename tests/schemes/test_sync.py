@@ -1,0 +1,53 @@
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+from ps_trainer.config.settings import Settings
+from ps_trainer.schemes.schedule import large_batch_factor
+from tests.corpora import BATCHES
+from tests.schemes.running import Run, assert_close
+
+
+def one_at_a_time(run, before=lambda: None, times=1):
+    """The workers here are threads that share one feed."""
+    lock, call = threading.Lock(), run.workforce.run
+
+    def run_closure(*arguments):
+        before()
+        with lock:
+            return [call(*arguments) for _ in range(times)][-1]
+
+    run.workforce.run = run_closure
+
+
+@pytest.mark.parametrize("times", [1, 2], ids=["once", "every closure twice"])
+def test_an_update_is_one_step_on_the_joined_batch(speech, times):
+    run = Run(speech, scheme="sync", workers=3, devices=2, shards=2, clip_norm=0.5)
+    one_at_a_time(run, times=times)
+    assert len(run.train(first=BATCHES - 5)) == 5
+    whole = run.gradient(run.start, np.concatenate(run.plan[-5:]))
+    norm = np.sqrt(sum(np.square(part).sum() for part in whole.values()))
+    assert run.scheme.state()[1]["updates"] == 1
+    assert_close(run.applied_gradient(), {name: part * 0.5 / norm for name, part in whole.items()}, 1e-4)
+
+
+def test_with_a_backup_the_epoch_is_whole_without_a_stalled_worker_whose_late_gradient_is_dropped(speech):
+    run = Run(speech, scheme="sync", workers=3, backup_workers=1, lr_scaling="none")
+    calls, release = itertools.count(), threading.Event()
+    one_at_a_time(run, before=lambda: next(calls) == 0 and release.wait(120))
+    steps = run.train()
+    assert sorted(step.batch for step in steps) == list(range(BATCHES))
+    release.set()
+    steps += run.train(first=BATCHES - 2, epoch=1)
+    pairs = [
+        np.concatenate([run.plan[step.batch] for step in pair]) for pair in zip(steps[::2], steps[1::2], strict=True)
+    ]
+    assert_close(run.scheme.state()[0], run.adam(run.start, pairs), 1e-3)
+
+
+@pytest.mark.parametrize(("rule", "full"), [("sqrt", 3), ("linear", 9), ("none", 1)])
+def test_the_rate_rises_to_its_multiple_over_the_warm_up(rule, full):
+    settings = Settings(lr_scaling=rule, warmup_epochs=2)
+    assert [large_batch_factor(settings, 9, epochs) for epochs in (0, 1, 2, 7)] == [1, (1 + full) / 2, full, full]
