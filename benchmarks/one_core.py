@@ -1,7 +1,9 @@
 """Training speed on one core, beside Coqui STT and PyTorch. docs/benchmarks.md shows how to install the peers."""
 
 import argparse
+import multiprocessing
 import statistics
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import harness
@@ -45,7 +47,8 @@ def coqui(folder: Path) -> Contender:
     return Contender([on_cores(core, command)], "Finished training epoch", turn_seconds=4, cwd=folder)
 
 
-def pytorch(folder: Path) -> Contender:
+def write_our_batches(folder: Path) -> int:
+    """Returns the number of classes."""
     start_tensorflow()
     from ps_trainer.tasks.registry import create_task
 
@@ -58,8 +61,15 @@ def pytorch(folder: Path) -> Contender:
         for part, array in enumerate(task.collate(clips, indices))
     }
     np.savez(folder / "batches.npz", **arrays)
+    return len(task.alphabet) + 1
+
+
+def pytorch(folder: Path) -> Contender:
+    # In another process, because TensorFlow sets variables that the peers must not inherit.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as elsewhere:
+        classes = elsewhere.submit(write_our_batches, folder).result()
     script = Path(__file__).parent / "peers/pytorch_deepspeech.py"
-    command = [peers.torch_python, script, folder / "batches.npz", N_HIDDEN, len(task.alphabet) + 1]
+    command = [peers.torch_python, script, folder / "batches.npz", N_HIDDEN, classes]
     return Contender([on_cores(core, command)], "Finished an epoch")
 
 

@@ -1,4 +1,7 @@
-"""Two workers with a core each, against one such worker. The ps and the chief run on whichever core is free."""
+"""Two workers with a core each, against one such worker. The ps and the chief run on whichever core is free.
+
+A virtual machine's cores can differ by a quarter, so the lone worker is timed on each.
+"""
 
 import statistics
 from pathlib import Path
@@ -11,25 +14,27 @@ from ps_trainer.launch.topology import Topology
 from ps_trainer.processes import usable_cores
 
 EPOCHS = 4
+CORES = usable_cores()[:2]
+WORKER_CORES = {"one, on the first core": CORES[:1], "one, on the second core": CORES[1:], "two": CORES}
 
 
-def cluster(workers: int, folder: Path) -> Contender:
-    cores, commands = usable_cores()[:2], []
-    flags = harness.speed_flags(folder / str(workers), EPOCHS)
-    for command in local_commands(Topology(workers=workers), flags, chief_gpu=False, dry_run=False):
-        own = [cores[command.role.index]] if command.role.job == "worker" else cores
+def cluster(worker_cores: list[int], folder: Path) -> Contender:
+    topology, commands = Topology(workers=len(worker_cores)), []
+    for command in local_commands(topology, harness.speed_flags(folder, EPOCHS), chief_gpu=False, dry_run=False):
+        cores = [worker_cores[command.role.index]] if command.role.job == "worker" else CORES
         variables = {**command.environment, "TF_NUM_INTRAOP_THREADS": "1"}
-        commands.append(harness.on_cores(own, ["env", *map("=".join, variables.items()), *command.arguments]))
-    return Contender(commands, turn_seconds=4 / workers)
+        commands.append(harness.on_cores(cores, ["env", *map("=".join, variables.items()), *command.arguments]))
+    return Contender(commands, turn_seconds=3 / len(worker_cores))
 
 
 def measure(folder: Path) -> dict[str, list[float]]:
-    return take_turns({str(workers): cluster(workers, folder) for workers in (1, 2)})
+    return take_turns({name: cluster(cores, folder / name) for name, cores in WORKER_CORES.items()})
 
 
 audio = harness.audio_seconds(harness.corpus("an4") / "train.csv")
 speeds = {name: audio / statistics.mean(seconds) for name, seconds in harness.stored("epochs", measure).items()}
+alone = statistics.mean(speed for name, speed in speeds.items() if name != "two")
 harness.print_table(
-    ["workers", "audio seconds a second", "over one worker"],
-    [(name, f"{speed:.1f}", f"{speed / speeds['1']:.2f}x") for name, speed in speeds.items()],
+    ["workers", "audio seconds a second", "over the mean of the lone workers"],
+    [(name, f"{speed:.1f}", f"{speed / alone:.2f}x") for name, speed in speeds.items()],
 )
