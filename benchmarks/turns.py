@@ -39,13 +39,17 @@ class Contender:
         """Its own time from each epoch's end to the next, which leaves out the first epoch."""
         return [end - start for start, end in pairwise(self._epoch_ends)]
 
-    def take_turn(self) -> bool:
+    @property
+    def is_warm(self) -> bool:
+        return bool(self._epoch_ends)
+
+    def take_turn(self, seconds: float | None = None) -> bool:
         """Returns whether it needs another."""
         self._turn_began = time.perf_counter()
         if not self._processes:
             self._start()
         self.send(signal.SIGCONT)
-        time.sleep(self._turn_seconds)
+        time.sleep(seconds or self._turn_seconds)
         self.send(signal.SIGSTOP)
         self._used, self._turn_began = self._clock(), None
         exit_codes = [process.poll() for process in self._processes]
@@ -77,10 +81,15 @@ class Contender:
         return used if began is None else used + time.perf_counter() - began
 
 
-def take_turns(contenders: Mapping[str, Contender]) -> dict[str, list[float]]:
-    """Each contender's epoch times."""
+def take_turns(contenders: Mapping[str, Contender], *, warm_up_first: bool = False) -> dict[str, list[float]]:
+    """Each contender's epoch times. With `warm_up_first`, the turns begin once each has ended its first epoch."""
     running = list(contenders.values())
     try:
+        while warm_up_first and (cold := [contender for contender in running if not contender.is_warm]):
+            for contender in cold:
+                contender.take_turn()
+            for contender in set(running) - set(cold):
+                contender.take_turn(seconds=0.1)  # a cluster that is stopped for long takes its tasks for lost
         while running:
             running = [contender for contender in running if contender.take_turn()]
     finally:

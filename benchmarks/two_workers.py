@@ -13,22 +13,24 @@ from ps_trainer.launch.local import local_commands
 from ps_trainer.launch.topology import Topology
 from ps_trainer.processes import usable_cores
 
-EPOCHS = 4
+TIMED_EPOCHS_A_WORKER = 2  # so that all are timed over the same minutes
 CORES = usable_cores()[:2]
 WORKER_CORES = {"one, on the first core": CORES[:1], "one, on the second core": CORES[1:], "two": CORES}
 
 
 def cluster(worker_cores: list[int], folder: Path) -> Contender:
     topology, commands = Topology(workers=len(worker_cores)), []
-    for command in local_commands(topology, harness.speed_flags(folder, EPOCHS), chief_gpu=False, dry_run=False):
+    flags = harness.speed_flags(folder, 1 + TIMED_EPOCHS_A_WORKER * topology.workers)
+    for command in local_commands(topology, flags, chief_gpu=False, dry_run=False):
         cores = [worker_cores[command.role.index]] if command.role.job == "worker" else CORES
         variables = {**command.environment, "TF_NUM_INTRAOP_THREADS": "1"}
         commands.append(harness.on_cores(cores, ["env", *map("=".join, variables.items()), *command.arguments]))
-    return Contender(commands, turn_seconds=3 / len(worker_cores))
+    return Contender(commands, turn_seconds=4)
 
 
 def measure(folder: Path) -> dict[str, list[float]]:
-    return take_turns({name: cluster(cores, folder / name) for name, cores in WORKER_CORES.items()})
+    clusters = {name: cluster(cores, folder / name) for name, cores in WORKER_CORES.items()}
+    return take_turns(clusters, warm_up_first=True)
 
 
 audio = harness.audio_seconds(harness.corpus("an4") / "train.csv")
