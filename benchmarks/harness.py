@@ -69,6 +69,11 @@ def summary(folder: Path) -> Any:
     return json.loads((folder / "run/summary.json").read_text())
 
 
+def events(folder: Path, kind: str) -> list[Any]:
+    whole_lines = (folder / "run/events.jsonl").read_text().split("\n")[:-1]
+    return [event for event in map(json.loads, whole_lines) if event["event"] == kind]
+
+
 def audio_seconds(manifest: Path) -> float:
     return json.loads(run([*PROGRAM, "data", "check", manifest, "--json"])[1])["seconds"]
 

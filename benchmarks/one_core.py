@@ -1,22 +1,18 @@
 """Training speed on one core, beside Coqui STT and PyTorch. docs/benchmarks.md shows how to install the peers."""
 
 import argparse
-import multiprocessing
 import statistics
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import harness
-import numpy as np
 import soundfile
-from harness import BATCH_SIZE, N_HIDDEN, PROGRAM, on_cores, run
+from harness import BATCH_SIZE, N_HIDDEN, PROGRAM, on_cores
+from peer_batches import PEER_EPOCH_LINE, PEERS, peer_arguments, torch_name
 from turns import Contender, take_turns
 
-from ps_trainer.config.settings import Settings
 from ps_trainer.data.alphabet import Alphabet
 from ps_trainer.data.manifest import read_manifests
 from ps_trainer.processes import usable_cores
-from ps_trainer.tf_setup import start_tensorflow
 
 EPOCHS = 3  # the first is not timed: it fills caches and warms up
 
@@ -47,36 +43,14 @@ def coqui(folder: Path) -> Contender:
     return Contender([on_cores(core, command)], "Finished training epoch", turn_seconds=4, cwd=folder)
 
 
-def write_our_batches(folder: Path) -> int:
-    """Returns the number of classes."""
-    start_tensorflow()
-    from ps_trainer.tasks.registry import create_task
-
-    task = create_task(Settings(train_files=[manifest], train_batch_size=BATCH_SIZE, cache_dir=folder))
-    clips = task.corpus("train", quiet=True)
-    arrays = {
-        f"{epoch}/{number}/{part}": array
-        for epoch in range(EPOCHS)
-        for number, indices in enumerate(task.plan(clips, epoch))
-        for part, array in enumerate(task.collate(clips, indices))
-    }
-    np.savez(folder / "batches.npz", **arrays)
-    return len(task.alphabet) + 1
-
-
 def pytorch(folder: Path) -> Contender:
-    # In another process, because TensorFlow sets variables that the peers must not inherit.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as elsewhere:
-        classes = elsewhere.submit(write_our_batches, folder).result()
-    script = Path(__file__).parent / "peers/pytorch_deepspeech.py"
-    command = [peers.torch_python, script, folder / "batches.npz", N_HIDDEN, classes]
-    return Contender([on_cores(core, command)], "Finished an epoch")
+    command = [peers.torch_python, PEERS / "pytorch_deepspeech.py", *peer_arguments(folder, EPOCHS)]
+    return Contender([on_cores(core, command)], PEER_EPOCH_LINE)
 
 
 def measure(folder: Path) -> dict[str, list[float]]:
-    version = run([peers.torch_python, "-c", "import torch; print(torch.__version__.split('+')[0])"])[1].strip()
     return take_turns(
-        {"ps-trainer": ours(folder), f"PyTorch {version}": pytorch(folder), "Coqui STT 1.4.0": coqui(folder)}
+        {"ps-trainer": ours(folder), torch_name(peers.torch_python): pytorch(folder), "Coqui STT 1.4.0": coqui(folder)}
     )
 
 

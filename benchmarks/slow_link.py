@@ -1,71 +1,99 @@
-"""Bytes and speed of the schemes on two workers at 100 Mbit/s. It needs root and iproute2.
+"""Two workers at 100 Mbit/s with default settings, beside the ideal, PyTorch's DDP and the stock strategy.
 
-The ps has a host of its own, and worker 0 runs the chief, so the chief's snapshots cross the network too.
+It needs root and iproute2. Ours and the ideal take turns. The peers wait on the network, so each runs in one go.
 """
 
-import json
-import subprocess
+import argparse
+import math
 import sys
-import time
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import harness
-from hosts import shaped_hosts
+from hosts import PORT, role_commands, shaped_cluster, shaped_hosts
+from peer_batches import PEER_EPOCH_LINE, PEERS, peer_arguments, torch_name
+from turns import OUR_START_LINE, Contender, take_turns
 
+from ps_trainer.cluster.spec import Role
+from ps_trainer.data.manifest import read_manifests
 from ps_trainer.processes import usable_cores
 
-RATE = "100mbit"
-# The epochs that count: rounds have grown to their length by the ninth, and async is the same in every epoch.
-EPOCHS = {"local": range(9, 15), "async": range(2, 3)}
+RATE, CORES = "100mbit", usable_cores()[:2]
+# From the end of one epoch to the end of another. Epoch 0 ends when training starts.
+SPANS = {"epochs 9 to 14": (8, 14), "epochs 1 to 14": (0, 14)}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--torch-python", required=True)
+torch_python = parser.parse_args().torch_python
+manifest = harness.corpus("an4") / "train.csv"
 
 
-def train(scheme: str, folder: Path) -> dict[str, float]:
-    epochs, cores = EPOCHS[scheme], usable_cores()[:2]
-    with shaped_hosts(3, RATE) as (ps, *workers):
-        hosts = [f"--ps_hosts={ps.address}:2222", f"--worker_hosts={','.join(f'{w.address}:2222' for w in workers)}"]
-        # One epoch more, so that the last one that counts ends as the others do, with the next under way.
-        train = [*harness.PROGRAM, "train", *hosts, *harness.speed_flags(folder, epochs.stop), f"--scheme={scheme}"]
-        commands = [ps.command([*train, "--job_name=ps"])] + [
-            host.command(harness.on_cores([cores[index]], [*train, "--job_name=worker", f"--task_index={index}"]))
-            for index, host in enumerate(workers)
-        ]
-        roles = [subprocess.Popen(command, stdout=sys.stderr) for command in commands]
-        try:
-            first, last = (
-                (wait_for(epoch, folder, roles), ps.bytes_on_the_wire()) for epoch in (epochs[0] - 1, epochs[-1])
-            )
-        finally:
-            for role in roles:
-                role.terminate()
-            for role in roles:
-                role.wait()
-    gained = {name: last[0][name] - first[0][name] for name in ("time", "steps", "audio_seconds")}
-    return {"bytes": (last[1] - first[1]) / gained["steps"], "speed": gained["audio_seconds"] / gained["time"]}
-
-
-def wait_for(epoch: int, folder: Path, roles: list[subprocess.Popen[bytes]]) -> dict[str, float]:
-    path = folder / "run/events.jsonl"
-    while all(role.poll() is None for role in roles):
-        for event in map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else []):
-            if event["event"] == "epoch_end" and event["epoch"] == epoch:
-                return event
-        time.sleep(0.2)
-    sys.exit(f"A role ended before epoch {epoch}.")
-
-
-results = {scheme: harness.stored(scheme, partial(train, scheme)) for scheme in EPOCHS}
-base = results["async"]
-harness.print_table(
-    ["scheme", "kB a step at the ps", "times fewer than async", "audio seconds a second", "over async"],
-    [
-        (
-            scheme,
-            f"{each['bytes'] / 1000:,.0f}",
-            f"{base['bytes'] / each['bytes']:.0f}x",
-            f"{each['speed']:.1f}",
-            f"{each['speed'] / base['speed']:.1f}x",
+def ours_and_ideal(folder: Path) -> dict[str, Any]:
+    """Each trains one epoch more than counts, so that the last one that counts ends with the next under way."""
+    alone = [[*harness.PROGRAM, "train", *harness.speed_flags(folder / str(core), 8)] for core in CORES]
+    ideal = Contender(
+        [harness.on_cores([core], words) for core, words in zip(CORES, alone, strict=True)], turn_seconds=4
+    )
+    with shaped_cluster(1, 2, RATE) as hosts:
+        counts = [0]
+        ours = Contender(
+            role_commands(hosts, [*harness.PROGRAM, "train", *harness.speed_flags(folder, 15)]),
+            turn_seconds=4,
+            on_epoch=lambda: counts.append(hosts[Role("ps")].bytes_on_the_wire()),
         )
-        for scheme, each in results.items()
-    ],
-)
+        take_turns({"ideal": ideal, "ours": ours}, first_until=OUR_START_LINE)
+    return {
+        "choice": harness.summary(folder)["choice"],
+        "ends": ours.times(OUR_START_LINE) + ours.times(),
+        "bytes": counts,
+        "ideal ends": [ideal.times(OUR_START_LINE, index) + ideal.times(command=index) for index in range(len(CORES))],
+    }
+
+
+def ddp(folder: Path) -> dict[str, Any]:
+    command = [torch_python, PEERS / "pytorch_deepspeech.py", *peer_arguments(folder, epochs=2)]
+    with shaped_hosts(2, RATE) as hosts:
+        group = ["WORLD_SIZE=2", f"MASTER_ADDR={hosts[0].address}", f"MASTER_PORT={PORT}", "GLOO_SOCKET_IFNAME=eth0"]
+        commands = [
+            host.command(harness.on_cores([CORES[rank]], ["env", *group, f"RANK={rank}", *command]))
+            for rank, host in enumerate(hosts)
+        ]
+        with Contender(commands, PEER_EPOCH_LINE) as peer:
+            peer.run_until(lines=2)
+    return {"seconds": peer.epoch_seconds[0]}
+
+
+def stock(folder: Path) -> dict[str, Any]:
+    command = [sys.executable, PEERS / "stock_strategy.py", *peer_arguments(folder, epochs=1)]
+    with shaped_cluster(1, 2, RATE) as hosts:
+        counts = []
+        with Contender(
+            role_commands(hosts, command),
+            PEER_EPOCH_LINE,
+            on_epoch=lambda: counts.append(hosts[Role("ps")].bytes_on_the_wire()),
+        ) as peer:
+            peer.run_until(lines=2)
+    return {"seconds": peer.epoch_seconds[0], "bytes": counts[1] - counts[0]}
+
+
+ours, ddp_epoch, stock_epoch = (harness.stored(each.__name__, each) for each in (ours_and_ideal, ddp, stock))
+audio, batches = harness.audio_seconds(manifest), math.ceil(len(read_manifests([manifest])) / harness.BATCH_SIZE)
+print(ours["choice"]["why"])
+columns = {}
+for name, (first, last) in SPANS.items():
+    speed = audio * (last - first) / (ours["ends"][last] - ours["ends"][first])
+    # In the same minutes, each of the ideal's two processes trains half as many epochs.
+    ideal = sum(audio * (last - first) / 2 / (ends[last // 2] - ends[first // 2]) for ends in ours["ideal ends"])
+    epoch_bytes = (ours["bytes"][last] - ours["bytes"][first]) / (last - first)
+    ddp_speed, stock_speed = audio / ddp_epoch["seconds"], audio / stock_epoch["seconds"]
+    columns[name] = {
+        "ps-trainer, audio seconds a second": f"{speed:.1f}",
+        "share of ideal": f"{speed / ideal:.1%} of {ideal:.1f}",
+        f"over {torch_name(torch_python)} DDP": f"{speed / ddp_speed:.2f}x {ddp_speed:.1f}",
+        "over the stock strategy": f"{speed / stock_speed:.2f}x {stock_speed:.1f}",
+        "kB a step at the ps": f"{epoch_bytes / batches / 1000:,.0f}",
+        "times fewer than the stock strategy's": (
+            f"{stock_epoch['bytes'] / epoch_bytes:.0f}x fewer than {stock_epoch['bytes'] / batches / 1000:,.0f}"
+        ),
+    }
+harness.print_table(["", *columns], [(row, *(column[row] for column in columns.values())) for row in columns[name]])

@@ -7,7 +7,7 @@ import statistics
 from pathlib import Path
 
 import harness
-from turns import Contender, take_turns
+from turns import OUR_EPOCH_LINE, Contender, take_turns
 
 from ps_trainer.launch.local import local_commands
 from ps_trainer.launch.topology import Topology
@@ -20,7 +20,7 @@ WORKER_CORES = {"one, on the first core": CORES[:1], "one, on the second core": 
 
 def cluster(worker_cores: list[int], folder: Path) -> Contender:
     topology, commands = Topology(workers=len(worker_cores)), []
-    flags = harness.speed_flags(folder, 1 + TIMED_EPOCHS_A_WORKER * topology.workers)
+    flags = [*harness.speed_flags(folder, 1 + TIMED_EPOCHS_A_WORKER * topology.workers), "--scheme=async"]
     for command in local_commands(topology, flags, chief_gpu=False, dry_run=False):
         cores = [worker_cores[command.role.index]] if command.role.job == "worker" else CORES
         variables = {**command.environment, "TF_NUM_INTRAOP_THREADS": "1"}
@@ -30,7 +30,7 @@ def cluster(worker_cores: list[int], folder: Path) -> Contender:
 
 def measure(folder: Path) -> dict[str, list[float]]:
     clusters = {name: cluster(cores, folder / name) for name, cores in WORKER_CORES.items()}
-    return take_turns(clusters, warm_up_first=True)
+    return take_turns(clusters, first_until=OUR_EPOCH_LINE)
 
 
 audio = harness.audio_seconds(harness.corpus("an4") / "train.csv")

@@ -1,9 +1,11 @@
 """The DeepSpeech model in PyTorch, as a peer. It runs in an environment of its own.
 
 It is handed our features and batches, already padded and in memory, and writes no checkpoint.
+With torch.distributed's variables set, it is one rank of DistributedDataParallel on gloo.
 Usage: pytorch_deepspeech.py BATCHES.npz N_HIDDEN CLASSES
 """
 
+import os
 import sys
 
 import numpy as np
@@ -44,9 +46,14 @@ def main(path, width, classes):
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # as TensorFlow does
     model = DeepSpeech(width, classes)
+    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    if ranks > 1:
+        torch.distributed.init_process_group("gloo")
+        # Small buckets let it send the last layers' gradients while it computes the first's.
+        model = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1, gradient_as_bucket_view=True)
     optimiser = torch.optim.Adam(model.parameters(), fused=True)
     for batches in read_epochs(path):
-        for features, lengths, labels in batches:
+        for features, lengths, labels in batches[rank::ranks]:
             scores = model(features).log_softmax(2)
             loss = nn.functional.ctc_loss(
                 scores, labels.clamp(min=0), lengths, (labels >= 0).sum(1), blank=classes - 1, reduction="sum"
@@ -54,7 +61,8 @@ def main(path, width, classes):
             optimiser.zero_grad()
             (loss / len(lengths)).backward()
             optimiser.step()
-        print("Finished an epoch", flush=True)
+        if rank == 0:
+            print("Finished an epoch", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from ps_trainer import __version__
 from ps_trainer.artifacts.checkpoints import Checkpoints
-from ps_trainer.artifacts.state import Progress, Scores
+from ps_trainer.artifacts.state import Choice, Progress, Scores
 from ps_trainer.data.corpus import Skipped, UnusableSet
 from ps_trainer.errors import BadInput, Interrupted
 from ps_trainer.files import write_json
@@ -31,6 +31,7 @@ class RunRecord:
         self.folder = folder
         self.status = "finished"
         self.scheme: str | None = None
+        self.choice: Choice | None = None
         self.precision: str | None = None
         self.worker_count = 0
         self.progress = Progress()  # of the latest checkpoint: what has been kept
@@ -64,11 +65,12 @@ class RunRecord:
 
     def continue_from(self, checkpoints: Checkpoints) -> None:
         if latest := checkpoints.latest:
-            self.progress, self.scheme = latest.state.progress, latest.state.scheme
+            self.progress, self.scheme, self.choice = latest.state.progress, latest.state.scheme, latest.state.choice
 
     def run_start(self, settings: dict[str, Any], weights_on: list[str]) -> None:
         versions = {"format_version": FORMAT_VERSION, "version": __version__}
-        self.event("run_start", **versions, step=self.progress.steps, weights_on=weights_on, settings=settings)
+        placement = {"scheme": self.scheme, "choice": self._choice(), "weights_on": weights_on}
+        self.event("run_start", **versions, step=self.progress.steps, **placement, settings=settings)
 
     def event(self, event: str, **fields: Any) -> None:
         line = json.dumps({"time": time.time(), "event": event, **fields}).encode() + b"\n"
@@ -86,6 +88,9 @@ class RunRecord:
         write_json(self.folder / "summary.json", self._summary(str(error) if error else None))
         self.event("run_end", status=self.status)
 
+    def _choice(self) -> dict[str, Any] | None:
+        return self.choice.model_dump() if self.choice else None
+
     def _summary(self, error: str | None) -> dict[str, Any]:
         progress = self.progress
         return {
@@ -93,8 +98,11 @@ class RunRecord:
             "status": self.status,
             "error": error,
             "scheme": self.scheme,
+            "choice": self._choice(),
             "precision": self.precision,
-            **progress.model_dump(include={"epochs", "steps", "discarded_steps", "samples", "wire_bytes"}),
+            **progress.model_dump(
+                include={"epochs", "steps", "discarded_steps", "steps_beside_idle", "samples", "wire_bytes"}
+            ),
             "audio_seconds_per_second": _share(progress.audio_seconds, progress.training_seconds),
             "goodput": min(1.0, _share(progress.useful_worker_seconds, progress.live_worker_seconds)),
             "staleness": {"mean": _share(progress.staleness_sum, progress.steps), "max": progress.staleness_max},

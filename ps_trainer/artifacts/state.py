@@ -21,6 +21,7 @@ class Progress(BaseModel):
     epoch_samples: int = 0
     steps: int = 0
     discarded_steps: int = 0
+    steps_beside_idle: int = 0
     samples: int = 0
     audio_seconds: float = 0.0
     training_seconds: float = 0.0
@@ -48,12 +49,23 @@ class Epoch(BaseModel):
     dev_digest: str | None  # scores on different dev sets are never compared
 
 
+class Choice(BaseModel):
+    """What --scheme auto decided."""
+
+    scheme: str
+    local_steps: int | None
+    why: str
+    cluster: dict[str, Any]  # that it holds for
+    measured: dict[str, float]
+
+
 class State(BaseModel):
     format_version: int = FORMAT_VERSION
     model: dict[str, Any]
     task: dict[str, Any]
     best_by: str
     scheme: str
+    choice: Choice | None = None
     plan: str  # what `progress.batch` counts in: the corpus, batch size and seed
     progress: Progress
     history: list[Epoch]

@@ -31,6 +31,7 @@ def launch(arguments: Arguments, options: CommandOptions) -> int:
         raise BadInput("The launcher chooses the addresses and roles. Remove the host keys from the --config file.")
     checks.check_for_chief(settings)
 
+    topology = topology.for_scheme(settings.scheme)
     commands = local_commands(topology, arguments.for_train(), chief_gpu=settings.chief_gpu, dry_run=options.dry_run)
     if options.dry_run:
         console.write(sys.stdout, "\n".join(f"# {command.role}\n{command}" for command in commands))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ps_trainer.cluster.ports import free_ports
 from ps_trainer.cluster.spec import CHIEF, JOBS, Address, Cluster, Role
-from ps_trainer.config.settings import ClusterSettings
+from ps_trainer.config.settings import ClusterSettings, Settings
 from ps_trainer.errors import BadInput, suggestion
 
 
@@ -17,11 +17,16 @@ class Membership(NamedTuple):
     roles: list[Role]
 
 
-def find_membership(settings: ClusterSettings, environment: Mapping[str, str]) -> Membership:
+def find_membership(settings: Settings, environment: Mapping[str, str]) -> Membership:
     described = _from_flags(settings) or _from_tf_config(environment.get("TF_CONFIG", ""))
     if described is None:
         return Membership(None, [CHIEF])
     cluster, role = described
+    if not cluster.roles("ps") and settings.scheme != "allreduce":
+        raise BadInput(
+            f"--scheme {settings.scheme} needs at least one ps, and the cluster lists none. "
+            "Add one to --ps_hosts or TF_CONFIG, or use --scheme allreduce."
+        )
     if CHIEF in cluster.addresses or role != Role("worker", 0):
         return Membership(cluster, [role])
     port = settings.chief_port or free_ports(1, avoid={address.port for address in cluster.addresses.values()})[0]
@@ -37,7 +42,7 @@ def uses_host_flags(settings: ClusterSettings) -> bool:
 def _from_flags(settings: ClusterSettings) -> tuple[Cluster, Role] | None:
     if not uses_host_flags(settings):
         return None
-    if missing := [f"--{name}" for name in ("ps_hosts", "worker_hosts", "job_name") if not getattr(settings, name)]:
+    if missing := [f"--{name}" for name in ("worker_hosts", "job_name") if not getattr(settings, name)]:
         raise BadInput(f"The host flags describe only part of a cluster. Add {' and '.join(missing)}.")
     chief = [settings.chief_host] if settings.chief_host else []
     jobs = {"chief": chief, "ps": settings.ps_hosts, "worker": settings.worker_hosts}
@@ -72,8 +77,8 @@ def _checked(jobs: Mapping[str, Any], role: Role, place: str) -> tuple[Cluster, 
         Role(job, index): Address.parse(text, place) for job in JOBS for index, text in enumerate(jobs.get(job, []))
     }
     cluster = Cluster(addresses)
-    if not cluster.roles("ps") or not cluster.roles("worker") or len(cluster.roles("chief")) > 1:
-        raise BadInput(f"{place}: a cluster needs at least one ps, at least one worker, and at most one chief.")
+    if not cluster.roles("worker") or len(cluster.roles("chief")) > 1:
+        raise BadInput(f"{place}: a cluster needs at least one worker, and at most one chief.")
     if role not in addresses:
         raise BadInput(
             f"{place}: this process is {role.job} {role.index}, but the cluster lists {len(cluster.roles(role.job))} "

@@ -96,20 +96,25 @@ class TrainingSettings(Group):
 class SchemeSettings(Group):
     """Scheme"""
 
-    scheme: Literal["auto", "async", "sync", "local"] = Field(
-        "auto", description="How workers combine their work. auto is async."
+    scheme: Literal["auto", "async", "sync", "local", "allreduce"] = Field(
+        "auto", description="How workers combine their work. auto times a step and the link, and takes one with a ps."
     )
     backup_workers: int = Field(0, ge=0, description="sync: how many of the slowest workers an update does not await.")
     lr_scaling: Literal["sqrt", "linear", "none"] = Field(
-        "sqrt", description="sync: how the learning rate grows with the number of gradients in an update."
+        "sqrt", description="sync, allreduce: how the learning rate grows with the number of gradients in an update."
     )
-    local_steps: int = Field(50, ge=1, description="local: rounds start at one step a worker, and grow to this many.")
+    local_steps: int | None = Field(
+        None,
+        ge=1,
+        description="local: rounds grow from one step a worker to this many. Without it, 50 or auto's choice.",
+    )
     local_bits: Annotated[Literal[1, 2, 4, 8, 32], BeforeValidator(_whole_number)] = Field(
         2, description="local: bits for each weight in a message. 32 is uncompressed."
     )
     outer_momentum: float | None = Field(
         None, ge=0, lt=1, description="local: the ps's momentum. Without it, 1 - 1/workers, up to 0.9."
     )
+    local_overlap: bool = Field(True, description="local: in long rounds, go on training while a message travels.")
 
 
 class EvaluationSettings(Group):

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -15,9 +15,16 @@ _COUNTS = re.compile(r"([^:/]*):([^:/]*):([^:/]*)")
 
 class Topology(Group):
     launcher: Literal["local"] = "local"
-    ps: int = Field(1, ge=1, le=1000)
+    ps: int = Field(1, ge=0, le=1000)
     workers: int = Field(2, ge=1, le=1000)
     gpus_per_worker: int = Field(0, ge=0)
+
+    def for_scheme(self, scheme: str) -> Self:
+        if scheme == "allreduce":
+            return self.model_copy(update={"ps": 0})
+        if not self.ps:
+            raise BadInput(f"--scheme {scheme} needs at least one ps. Ask for one, or use --scheme allreduce.")
+        return self
 
 
 def read_topology(argument: str | None) -> Topology:

@@ -21,10 +21,11 @@ from ps_trainer.roles.memory import explaining_out_of_memory
 from ps_trainer.roles.roster import Roster
 from ps_trainer.roles.training import Training
 from ps_trainer.roles.worker import start_feeding
+from ps_trainer.schemes import auto
 from ps_trainer.schemes.base import Workforce, common_hardware
 from ps_trainer.schemes.registry import SCHEMES
 from ps_trainer.schemes.step import Stepper
-from ps_trainer.schemes.workforce import ClusterWorkforce, OneProcess
+from ps_trainer.schemes.workforce import ClusterWorkforce, OneProcess, Peers
 from ps_trainer.tasks.base import Evaluation, Split
 from ps_trainer.tasks.registry import create_task
 
@@ -53,6 +54,7 @@ class Chief:
         self._task = create_task(settings)
         self._keeper = Keeper(settings, self._task, self._checkpoints, record, self._evaluate)
         self._sets: dict[Split, Corpus] = {}
+        self._step_seconds: list[float] = []  # of each worker
 
     def run(self) -> None:
         self._read_data()
@@ -79,30 +81,56 @@ class Chief:
         if not self._cluster:
             return OneProcess(start_feeding(self._settings, self._task, self._sets["train"], index=0)[1])
         terms = training_terms(self._settings, self._task, self._sets["train"])
-        each = self._roster.await_ready(terms, self._settings.startup_timeout)
+        cards = self._roster.await_ready(terms, self._settings.startup_timeout)
+        self._step_seconds = [card.step_seconds for card in cards if card.step_seconds]
+        each = [card.hardware for card in cards if card.hardware]
         hardware = common_hardware(each)
         if any(other != hardware for other in each):
             console.warn(f"The workers' devices differ, so each uses {hardware}: {'; '.join(map(str, each))}.")
-        workforce = ClusterWorkforce(self._cluster, hardware)
+        needs_ps = self._settings.scheme != "allreduce"
+        if self._cluster.roles("ps") and not needs_ps:
+            console.warn("allreduce uses no ps, so the ps tasks stand idle. They can be left out.")
+        workforce = (ClusterWorkforce if needs_ps else Peers)(self._cluster, hardware)
         confine_if_local(self._cluster, CHIEF)
         return workforce
 
     def _restore(self, workforce: Workforce) -> Training:
-        settings, record, corpus = self._settings, self._record, self._sets["train"]
-        record.scheme = "async" if settings.scheme == "auto" else settings.scheme
+        record, corpus = self._record, self._sets["train"]
+        settings = self._settle_scheme(workforce)
+        record.scheme = settings.scheme
         record.precision, record.worker_count = workforce.hardware.precision, workforce.workers
         start = self._keeper.restore(corpus, self._sets.get("dev"))
         batches = len(self._task.plan(corpus, 0))
-        scheme = SCHEMES[record.scheme](Stepper(settings, self._task, workforce, batches, start.optimiser), start)
-        where = f"{workforce.parameter_servers} ps and {console.count(workforce.workers, 'worker')}, {record.scheme}"
+        scheme = SCHEMES[settings.scheme](Stepper(settings, self._task, workforce, batches, start.optimiser), start)
+        servers = f"{workforce.parameter_servers} ps and " if workforce.parameter_servers else ""
+        where = f"on {servers}{console.count(workforce.workers, 'worker')}, {settings.scheme}"
         console.say(
             f"Training {settings.model} ({sum(array.size for array in start.weights.values()):,} weights) "
-            f"{f'on {where}' if self._cluster else 'in one process'}, on {workforce.hardware}: "
+            f"{where if self._cluster else 'in one process'}, on {workforce.hardware}: "
             f"{console.count(settings.epochs, 'epoch')} of {console.count(batches, 'batch')}, "
             f"learning rate {settings.learning_rate:g}"
         )
-        record.run_start(settings.model_dump(mode="json"), weights_on=[part.device for part in scheme.weights])
+        record.run_start(self._settings.model_dump(mode="json"), scheme.weights_on)
         return Training(settings, self._task, corpus, scheme, workforce, self._roster)
+
+    def _settle_scheme(self, workforce: Workforce) -> Settings:
+        """The settings, with a scheme in the place of auto."""
+        settings, record = self._settings, self._record
+        earlier, record.choice = record.choice, None
+        if settings.scheme != "auto":
+            return settings
+        if not self._cluster:
+            return settings.model_copy(update={"scheme": "async"})  # which is plain Adam there
+        cluster = auto.describe(self._cluster, workforce.hardware)
+        if earlier and earlier.cluster == cluster:
+            record.choice = earlier
+            console.say(f"The cluster is as it was, so the scheme stays {earlier.scheme}")
+        else:
+            costs = auto.measure(settings, self._task, self._sets["train"], workforce, self._step_seconds)
+            record.choice = auto.choose(costs, settings, cluster)
+            console.say(record.choice.why)
+        steps = settings.local_steps or record.choice.local_steps
+        return settings.model_copy(update={"scheme": record.choice.scheme, "local_steps": steps})
 
     def _export_and_test(self) -> None:
         settings, record = self._settings, self._record

@@ -95,6 +95,7 @@ class Keeper:
             task=self._task.state(),
             best_by=self._settings.best_by,
             scheme=str(self._record.scheme),
+            choice=self._record.choice,
             plan=self._plan,
             progress=progress,
             history=list(self._history),

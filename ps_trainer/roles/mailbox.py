@@ -19,6 +19,7 @@ class Card(BaseModel):
     exit_code: int = 1
     terms: dict[str, Any] = {}  # what must equal the chief's
     hardware: Hardware | None = None
+    step_seconds: float | None = None  # timed for --scheme auto
 
 
 class Beat(BaseModel):

@@ -15,7 +15,6 @@ from ps_trainer.processes import stop_request
 from ps_trainer.report import console
 from ps_trainer.roles.agreement import disagreement
 from ps_trainer.roles.mailbox import Beat, Card, Mailbox
-from ps_trainer.schemes.base import Hardware
 
 LOST_AFTER_SECONDS = 12.0
 _BEAT_SECONDS = 1.0
@@ -46,8 +45,8 @@ class Roster:
         for contact in self._contacts:
             contact.join(max(0.0, deadline - time.monotonic()))
 
-    def await_ready(self, terms: dict[str, Any], timeout: float) -> list[Hardware]:
-        """Wait for every task, for as long as each answers and makes progress. Returns the workers' hardware."""
+    def await_ready(self, terms: dict[str, Any], timeout: float) -> list[Card]:
+        """Wait for every task, for as long as each answers and makes progress. Returns the workers' cards."""
         self._terms = terms
         reminded_at = time.monotonic() - _REMINDER_SECONDS / 2
         while awaited := [contact for contact in self._contacts if not contact.is_ready(terms)]:
@@ -63,7 +62,7 @@ class Roster:
             time.sleep(0.1)
         for contact in self._workers:
             self._on_event("worker_joined", task=contact.role.index)
-        return [contact.card.hardware for contact in self._workers if contact.card and contact.card.hardware]
+        return [contact.card for contact in self._workers if contact.card]
 
     def check(self) -> None:
         """Note the workers that went or came back, and fail if training cannot go on."""

@@ -25,14 +25,7 @@ _FAILURE_GRACE_SECONDS = 15.0  # for the chief to read why this task failed
 def serve(role: Role, cluster: Cluster, settings: Settings, prepare: Callable[[], Card]) -> int:
     """Returns the run's exit code. The server answers while `prepare` runs, so a slow start is not a silent one."""
     address = cluster.addresses[role]
-    # It lists itself alone: the chief brings the whole cluster when it connects.
-    server = tf.distribute.Server(
-        {role.job: {role.index: str(address)}},
-        job_name=role.job,
-        task_index=role.index,
-        protocol="grpc",
-        config=tf.compat.v1.ConfigProto(device_count={"CPU": settings.cpu_devices}),
-    )
+    server = _start_server(role, cluster, settings)
     confine_if_local(cluster, role)
     console.say(f"Listening on {address}")
     chief = cluster.name(CHIEF) if CHIEF in cluster.addresses else f"chief, run by {cluster.name(Role('worker'))}"
@@ -41,6 +34,16 @@ def serve(role: Role, cluster: Cluster, settings: Settings, prepare: Callable[[]
     if verdict.reason and LAUNCHER_PID not in os.environ:  # a launcher shows the chief's own words
         console.say(f"The chief ended the run: {verdict.reason}")
     return verdict.exit_code or 0
+
+
+def _start_server(role: Role, cluster: Cluster, settings: Settings) -> tf.distribute.Server:
+    config = tf.compat.v1.ConfigProto(device_count={"CPU": settings.cpu_devices})
+    known = [role]  # the chief brings the whole cluster when it connects
+    if settings.scheme == "allreduce" and role.job == "worker":
+        known = cluster.roles("worker")  # collectives go by the server's own list
+        config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
+    tasks = {role.job: {each.index: str(cluster.addresses[each]) for each in known}}
+    return tf.distribute.Server(tasks, job_name=role.job, task_index=role.index, protocol="grpc", config=config)
 
 
 def _await_verdict(mailbox: Mailbox, preparation: Future[Card], chief: str, timeout: float) -> Beat:

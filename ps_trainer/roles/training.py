@@ -19,6 +19,7 @@ from ps_trainer.report import console
 from ps_trainer.roles.roster import LOST_AFTER_SECONDS, Roster
 from ps_trainer.schemes.base import Scheme, Step, Workforce
 from ps_trainer.schemes.feed import feed_failure
+from ps_trainer.schemes.workforce import OneProcess
 from ps_trainer.tasks.base import Task
 
 _POLL_SECONDS = 0.25
@@ -115,7 +116,7 @@ class Training:
         arrays = [*weights.values(), *optimiser.values()]
         if not all(np.isfinite(array).all() for array in arrays):
             raise self._diverged(progress)
-        if self._workforce.parameter_servers:
+        if not isinstance(self._workforce, OneProcess):
             progress.wire_bytes += self._scheme.moved_bytes - self._counted_bytes
             self._counted_bytes = self._scheme.moved_bytes
         while self._roster.losses:
@@ -127,6 +128,7 @@ class Training:
 
     def _count(self, progress: Progress, plan: list[Indices], step: Step) -> None:
         progress.steps += 1
+        progress.steps_beside_idle += step.beside_idle
         progress.samples += step.samples
         progress.audio_seconds += float(self._corpus.seconds[plan[step.batch]].sum())
         progress.staleness_sum += step.staleness

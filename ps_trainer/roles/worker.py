@@ -11,6 +11,7 @@ from ps_trainer.roles.server import serve
 from ps_trainer.schemes.base import Hardware
 from ps_trainer.schemes.feed import Feed, hold_requests
 from ps_trainer.schemes.precision import find_hardware
+from ps_trainer.schemes.timing import step_seconds
 from ps_trainer.tasks.base import Task
 from ps_trainer.tasks.registry import create_task
 
@@ -24,8 +25,10 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
             task = create_task(settings)
             corpus = task.corpus("train", quiet=True)
             feed, hardware = start_feeding(settings, task, corpus, role.index)
+            seconds = step_seconds(task, corpus, hardware) if settings.scheme == "auto" else None
         console.say(f"Ready, with {console.count(len(corpus), 'clip')}, on {hardware}")
-        return Card(state="ready", terms=training_terms(settings, task, corpus), hardware=hardware)
+        terms = training_terms(settings, task, corpus)
+        return Card(state="ready", terms=terms, hardware=hardware, step_seconds=seconds)
 
     hold_requests()
     exit_code = serve(role, cluster, settings, prepare)

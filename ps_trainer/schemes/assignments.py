@@ -8,14 +8,19 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 # Long enough to hide the few milliseconds of scheduling a closure; short enough to stop or checkpoint promptly.
 _ASSIGNMENT_SECONDS = 1.0
-_LEAST_STEPS = 2  # so that a worker has a batch to read ahead
+LEAST_STEPS = 2  # so that a worker has a batch to read ahead
+
+
+def steps_to_assign(steps: float, seconds: float) -> int:
+    """The length of the next assignment, from the last one's."""
+    return max(LEAST_STEPS, int(_ASSIGNMENT_SECONDS * steps / max(seconds, 1e-6)))
 
 
 class Assignments:
     def __init__(self, workers: int, batches_per_step: int) -> None:
         self._workers, self._batches_per_step = workers, batches_per_step
         self._lanes = ThreadPoolExecutor(workers)
-        self._steps = [_LEAST_STEPS] * workers
+        self._steps = [LEAST_STEPS] * workers
 
     def hand_out(self, batches: range, pause: Callable[[], bool], run: Callable[[range], None]) -> int:
         """Keep one `run` under way for each worker. Returns, once all have ended, the first batch not handed out."""
@@ -35,8 +40,7 @@ class Assignments:
             while not pause() and (taken := take(self._steps[index])):
                 start = time.monotonic()
                 run(taken)
-                steps_per_second = len(taken) / self._batches_per_step / max(time.monotonic() - start, 1e-6)
-                self._steps[index] = max(_LEAST_STEPS, int(_ASSIGNMENT_SECONDS * steps_per_second))
+                self._steps[index] = steps_to_assign(len(taken) / self._batches_per_step, time.monotonic() - start)
 
         for finished in as_completed([self._lanes.submit(lane, index) for index in range(self._workers)]):
             finished.result()

@@ -9,12 +9,12 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from ps_trainer.artifacts.state import Arrays, Snapshot
+from ps_trainer.artifacts.state import Snapshot
 from ps_trainer.schemes.assignments import Assignments
 from ps_trainer.schemes.base import Step
 from ps_trainer.schemes.optimiser import beside_momentum, clipped
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, REPORT_COLUMNS, Stepper, read_report, traced
-from ps_trainer.schemes.store import WeightStore, pull, split_like
+from ps_trainer.schemes.store import SharedAdam, pull, split_like
 
 
 def damping(staleness: tf.Tensor, workers: int) -> tf.Tensor:
@@ -22,13 +22,10 @@ def damping(staleness: tf.Tensor, workers: int) -> tf.Tensor:
     return tf.cast(workers / tf.maximum(staleness, workers), tf.float32)
 
 
-class Async:
+class Async(SharedAdam):
     def __init__(self, stepper: Stepper, start: Snapshot) -> None:
-        self._stepper, self._workforce = stepper, stepper.workforce
         # Stale gradients act as momentum of 1 - 1/workers.
-        adam = beside_momentum(stepper.settings, 1 - 1 / self._workforce.workers)
-        self._store = WeightStore(self._workforce, stepper.layout, adam, start)
-        self.weights, self.moved_bytes = self._store.weights, 0
+        super().__init__(stepper, beside_momentum(stepper.settings, 1 - 1 / stepper.workforce.workers), start)
         # For each batch, the last epoch that trained it, and its report. A closure that is cut off runs again on
         # another worker and skips what is here, so at most the one step that was under way is applied twice.
         self._ledger = self._workforce.variable(np.full((stepper.batches, 1 + REPORT_COLUMNS), -1.0), 0)
@@ -41,16 +38,11 @@ class Async:
         def run(numbers: range) -> None:
             rows = self._workforce.run(self._closure, np.int64(epoch), np.array(numbers), stepper.rates(epoch, numbers))
             with reporting:
-                self.moved_bytes += len(numbers[:: stepper.devices]) * stepper.layout.size * (stepper.dtype.size + 4)
+                self._count_bytes(len(numbers[:: stepper.devices]))
                 for step in read_report(rows):
                     report(step)
 
         return self._assignments.hand_out(range(first_batch, stepper.batches), pause, run)
-
-    def state(self) -> tuple[Arrays, Arrays]:
-        self.moved_bytes += self._store.nbytes
-        weights, optimiser = self._store.state()
-        return weights, optimiser | self._stepper.loss_scale.state()
 
     def _train_assignment(self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor) -> tf.Tensor:
         pending = self._ledger.sparse_read(numbers)[:, 0] != tf.cast(epoch, tf.float64)
@@ -67,18 +59,17 @@ class Async:
         return self._ledger.sparse_read(numbers)[:, 1:]
 
     def _step(self, epoch: tf.Tensor, numbers: tf.Tensor, later: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-        store = self._store
-        pulled_at = store.updates()
+        pulled_at = self._updates()
         with tf.control_dependencies([pulled_at]):  # counted from before the step begins
             numbers = tf.identity(numbers)
-        gradient = self._stepper.gradient(pull(store.weights, self._stepper.dtype), epoch, numbers, later)
-        slices = split_like(store.weights, clipped(self._stepper.settings, gradient.vector, gradient.norm))
+        gradient = self._stepper.gradient(pull(self._weights, self._stepper.dtype), epoch, numbers, later)
+        slices = split_like(self._weights, clipped(self._stepper.settings, gradient.vector, gradient.norm))
 
         def apply() -> tf.Tensor:
-            with tf.device(store.weights[0].device), tf.control_dependencies([tf.identity(slices[0])]):
-                staleness = store.updates() - pulled_at
+            with tf.device(self._weights[0].device), tf.control_dependencies([tf.identity(slices[0])]):
+                staleness = self._updates() - pulled_at
                 damped = rate * damping(staleness, self._workforce.workers)
-            store.apply(slices, damped)
+            self._apply(slices, damped)
             return staleness
 
         staleness = tf.cond(gradient.finite, apply, lambda: tf.zeros([], tf.float64))

@@ -1,10 +1,12 @@
 """The batches of an epoch that are still to be trained, for schemes that may have to hand one out again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+
+from ps_trainer.schemes.base import Step
 
 
 class Backlog:
-    """After a pause it yields only what was given back, so that all before `position` end up trained."""
+    """After a pause it yields only what was left untrained, so that all before `position` end up trained."""
 
     def __init__(self, batches: range, pause: Callable[[], bool]) -> None:
         self.position = batches.start
@@ -22,5 +24,8 @@ class Backlog:
             self.position = fresh.stop
         return taken
 
-    def give_back(self, numbers: Iterable[int]) -> None:
-        self._returned = sorted([*self._returned, *numbers])
+    def settle(self, taken: Sequence[int], trained: Sequence[Step], report: Callable[[Step], None]) -> None:
+        """Report what was trained, and hand the rest out again."""
+        self._returned = sorted([*self._returned, *set(taken) - {step.batch for step in trained}])
+        for step in trained:
+            report(step)

@@ -27,14 +27,17 @@ class Workforce(Protocol):
     """Where variables live and closures run: a cluster, or this process."""
 
     workers: int
-    parameter_servers: int  # 0 in one process
+    parameter_servers: int  # 0 in one process, and under allreduce
     hardware: Hardware
 
     def variable(self, value: Any, shard: int) -> tf.Variable:
-        """A variable on that ps."""
+        """A variable on that ps, or with none, on the first worker."""
 
     def run(self, closure: Any, *arguments: Any) -> Any:
         """Wait for a free worker to run a traced function. After a fault it runs again, on another."""
+
+    def run_on(self, worker: int, closure: Any, *arguments: Any) -> Any:
+        """Wait for that worker to run it, once."""
 
     def on_chief(self) -> AbstractContextManager[None]:
         """Keeps this thread's own operations off the other tasks' devices."""
@@ -50,11 +53,12 @@ class Step(NamedTuple):
     applied: bool  # a gradient that is not finite is discarded
     seconds: float
     staleness: int
+    beside_idle: bool = False  # its update or round left another worker without a batch
 
 
 class Scheme(Protocol):
-    weights: list[tf.Variable]  # a slice for each ps
-    moved_bytes: int  # of weights, updates and snapshots, to and from those variables
+    weights_on: list[str]  # devices
+    moved_bytes: int  # of weights, updates and snapshots, between tasks
 
     def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
         """Train the epoch's batches from `first_batch` on, until they run out or `pause()` is true.
@@ -64,6 +68,12 @@ class Scheme(Protocol):
 
     def state(self) -> tuple[Arrays, Arrays]:
         """Copies of the weights, and of the optimiser's state."""
+
+
+def noting_idle(steps: Sequence[Step], workers: int) -> list[Step]:
+    """The steps of an update or round in which that many workers should have had a part."""
+    beside_idle = len({step.worker for step in steps}) < workers
+    return [step._replace(beside_idle=beside_idle) for step in steps]
 
 
 def common_hardware(each: Sequence[Hardware]) -> Hardware:

@@ -2,9 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.config.settings import TrainingSettings
+from ps_trainer.schemes.layout import Layout
+
+_MOMENTS = ("first_moment", "second_moment")
 
 
 class AdamVariables(NamedTuple):
@@ -12,6 +17,24 @@ class AdamVariables(NamedTuple):
     first_moment: Any
     second_moment: Any
     updates: Any
+
+
+def adam_from(layout: Layout, start: Snapshot) -> AdamVariables:
+    """As vectors. Adam starts afresh if the snapshot has no state for it."""
+    updates = np.float64(start.optimiser.get("updates", 0))
+    first, second = (
+        layout.flatten(start.optimiser, f"{name}/") if updates else np.zeros(layout.size, np.float32)
+        for name in _MOMENTS
+    )
+    return AdamVariables(layout.flatten(start.weights), first, second, updates)
+
+
+def adam_arrays(layout: Layout, vectors: AdamVariables) -> tuple[Arrays, Arrays]:
+    """The weights and the optimiser's state, as a snapshot holds them."""
+    optimiser = {"updates": np.asarray(vectors.updates)}
+    for name in _MOMENTS:
+        optimiser |= layout.arrays(getattr(vectors, name), f"{name}/")
+    return layout.arrays(vectors.weights), optimiser
 
 
 def apply_adam(settings: TrainingSettings, variables: AdamVariables, gradient: tf.Tensor, rate: tf.Tensor) -> None:
@@ -34,6 +57,11 @@ def apply_adam(settings: TrainingSettings, variables: AdamVariables, gradient: t
 def beside_momentum(settings: TrainingSettings, momentum: float) -> TrainingSettings:
     """Adam's settings in a scheme that adds this momentum of its own: together they make up --beta1."""
     return settings.model_copy(update={"beta1": max(0.0, (settings.beta1 - momentum) / (1 - momentum))})
+
+
+def over_fewer_updates(settings: TrainingSettings, workers: int) -> TrainingSettings:
+    """Adam's settings where it updates once while this many workers take a step: --beta2 forgets in as many batches."""
+    return settings.model_copy(update={"beta2": settings.beta2**workers})
 
 
 def clipped(settings: TrainingSettings, gradient: tf.Tensor, norm: tf.Tensor) -> tf.Tensor:

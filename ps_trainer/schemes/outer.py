@@ -33,6 +33,7 @@ class OuterStore:
             starts = (zeros, zeros, np.zeros((workforce.workers, *codec.shape), "u1"), np.zeros(codec.shape, "u1"))
             velocity, remainder, slots, change = (workforce.variable(value, index) for value in starts)
             self._shards.append(_Shard(weights, velocity, remainder, slots, change, codec))
+        self.weight_bytes = vector.nbytes
         self.message_bytes = sum(shard.codec.nbytes for shard in self._shards)
 
     def push(self, slot: tf.Tensor, difference: tf.Tensor) -> tf.Tensor:
@@ -44,7 +45,7 @@ class OuterStore:
             remainders.append(remainder)
         return tf.concat(remainders, axis=0)
 
-    def apply(self, momentum: tf.Tensor) -> None:
+    def apply(self, momentum: float) -> None:
         """Nesterov's step on the sum of the slots."""
         for shard in self._shards:
             with tf.device(shard.weights.device):

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 import tensorflow as tf
@@ -11,9 +10,8 @@ from ps_trainer.artifacts.state import Arrays
 from ps_trainer.config.settings import Precision, Settings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.schemes.base import Hardware, Workforce
-from ps_trainer.schemes.gradients import DeviceBatch, mean_gradient
-from ps_trainer.schemes.layout import Layout
-from ps_trainer.tasks.base import Task, initial_weights
+from ps_trainer.schemes.timing import step_seconds
+from ps_trainer.tasks.base import Task
 
 _TENSOR_CORES_FROM = (7, 0)
 _WORTHWHILE_SPEEDUP = 1.15
@@ -37,26 +35,8 @@ def cpu_has_bfloat16(cpu_info: Path = Path("/proc/cpuinfo")) -> bool:
 
 
 def faster_on_cpu(task: Task, corpus: Corpus) -> Precision:
-    """Times the model itself, on a batch of middling length."""
-    plan = sorted(task.plan(corpus, 0), key=lambda indices: corpus.frames[indices].sum())
-    tensors = tuple(map(tf.constant, task.collate(corpus, plan[len(plan) // 2])))
-    layout = Layout(task.weight_specs)
-    vector = layout.flatten(initial_weights(task.weight_specs, seed=0))
-
     def seconds(precision: Precision) -> float:
-        hardware = Hardware(kind="CPU", devices=1, precision=precision)
-
-        @tf.function(autograph=False)
-        def step(weights: tf.Tensor, batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
-            on_device = DeviceBatch(batch, tf.zeros([2], tf.int64), tf.ones([]))
-            return mean_gradient(task, layout, hardware, tf.cast(weights, precision), [on_device])
-
-        times = []
-        for _ in range(4):  # the first also traces
-            start = perf_counter()
-            step(vector, tensors)
-            times.append(perf_counter() - start)
-        return min(times)
+        return step_seconds(task, corpus, Hardware(kind="CPU", devices=1, precision=precision))
 
     return "bfloat16" if seconds("float32") > _WORTHWHILE_SPEEDUP * seconds("bfloat16") else "float32"
 

@@ -22,3 +22,9 @@ def large_batch_factor(settings: Settings, gradients: int, epochs_done: float) -
     """
     full = {"none": 1.0, "sqrt": math.sqrt(gradients), "linear": float(gradients)}[settings.lr_scaling]
     return 1 + (full - 1) * min(1.0, epochs_done / max(1.0, settings.warmup_epochs))
+
+
+def joined_rate(settings: Settings, epoch: int, batch: int, batches: int, gradients: int) -> float:
+    """For an update from several workers' gradients, of which the first is on that batch."""
+    factor = large_batch_factor(settings, gradients, epoch + batch / batches)
+    return learning_rate(settings, epoch, batch, batches) * factor

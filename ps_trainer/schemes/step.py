@@ -18,7 +18,8 @@ from ps_trainer.tasks.base import Task
 
 INTEGER, INTEGERS = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
 NUMBER, NUMBERS = tf.TensorSpec([], tf.float32), tf.TensorSpec([None], tf.float32)
-REPORT_COLUMNS = len(Step._fields)
+REPORT_COLUMNS = len(Step._fields) - len(Step._field_defaults)
+ROWS = tf.TensorShape([None, REPORT_COLUMNS])
 
 
 class Gradient(NamedTuple):
@@ -33,10 +34,10 @@ class Gradient(NamedTuple):
     began: tf.Tensor
 
     def report(self, after: Sequence[Any] = (), staleness: Any = 0) -> tf.Tensor:
-        """A row for each batch, with the fields of a `Step`, timed up to the end of the operations in `after`."""
+        """A row for each batch, for `read_report`, timed up to the end of the operations in `after`."""
         with tf.control_dependencies([self.finite, *after]):
             seconds = (tf.timestamp() - self.began) / tf.cast(tf.size(self.batches), tf.float64)
-        columns = Step(self.batches, self.worker, self.samples, self.losses, self.finite, seconds, staleness)
+        columns = (self.batches, self.worker, self.samples, self.losses, self.finite, seconds, staleness)
         return tf.stack([tf.broadcast_to(tf.cast(each, tf.float64), tf.shape(self.batches)) for each in columns], 1)
 
 
@@ -45,6 +46,10 @@ def read_report(rows: Any) -> list[Step]:
         Step(int(batch), int(worker), int(samples), loss, bool(finite), seconds, int(staleness))
         for batch, worker, samples, loss, finite, seconds, staleness in rows.tolist()
     ]
+
+
+def no_rows() -> tf.Tensor:
+    return tf.zeros([0, REPORT_COLUMNS], tf.float64)
 
 
 def traced(function: Any, *signature: tf.TensorSpec) -> Any:
@@ -61,6 +66,10 @@ class Stepper:
         self.dtype = tf.as_dtype(workforce.hardware.precision)
         self.loss_scale = LossScale(workforce, optimiser)
         self._task = task
+
+    def on_first_device(self) -> Any:
+        """Of whichever worker runs the closure."""
+        return tf.device(f"/device:{self.workforce.hardware.kind}:0")
 
     def rates(self, epoch: int, numbers: Sequence[int]) -> Any:
         return np.array([learning_rate(self.settings, epoch, number, self.batches) for number in numbers], np.float32)

@@ -9,10 +9,8 @@ import tensorflow as tf
 from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.config.settings import TrainingSettings
 from ps_trainer.schemes.base import Workforce
-from ps_trainer.schemes.layout import Layout
-from ps_trainer.schemes.optimiser import AdamVariables, apply_adam
-
-_MOMENTS = ("first_moment", "second_moment")
+from ps_trainer.schemes.optimiser import AdamVariables, adam_arrays, adam_from, apply_adam
+from ps_trainer.schemes.step import Stepper
 
 
 def sliced(workforce: Workforce, vector: Any) -> list[tf.Variable]:
@@ -32,35 +30,33 @@ def split_like(slices: Sequence[tf.Variable], vector: tf.Tensor) -> list[tf.Tens
     return list(tf.split(vector, [variable.shape[0] for variable in slices]))
 
 
-class WeightStore:
-    def __init__(self, workforce: Workforce, layout: Layout, settings: TrainingSettings, start: Snapshot) -> None:
-        """Adam starts afresh if the snapshot has no state for it."""
-        self._layout, self._settings = layout, settings
-        self.weights = sliced(workforce, layout.flatten(start.weights))
-        updates = np.float64(start.optimiser.get("updates", 0))
-        moments = [
-            sliced(workforce, layout.flatten(start.optimiser, f"{name}/") if updates else np.zeros(layout.size, "f4"))
-            for name in _MOMENTS
-        ]
+class SharedAdam:
+    """The base of the schemes that pull the weights and push a gradient at every step."""
+
+    def __init__(self, stepper: Stepper, adam: TrainingSettings, start: Snapshot) -> None:
+        self._stepper, self._workforce, self._adam = stepper, stepper.workforce, adam
+        *vectors, updates = adam_from(stepper.layout, start)
+        self._weights, firsts, seconds = (sliced(self._workforce, vector) for vector in vectors)
         self._shards = [
-            AdamVariables(weights, first, second, workforce.variable(updates, index))
-            for index, (weights, first, second) in enumerate(zip(self.weights, *moments, strict=True))
+            AdamVariables(weights, first, second, self._workforce.variable(updates, index))
+            for index, (weights, first, second) in enumerate(zip(self._weights, firsts, seconds, strict=True))
         ]
-        self.nbytes = 3 * 4 * layout.size
-
-    def updates(self) -> tf.Tensor:
-        return self._shards[0].updates.read_value()
-
-    def apply(self, slices: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
-        for shard, gradient in zip(self._shards, slices, strict=True):
-            with tf.device(shard.weights.device):
-                apply_adam(self._settings, shard, gradient, rate)
+        self.weights_on, self.moved_bytes = [part.device for part in self._weights], 0
 
     def state(self) -> tuple[Arrays, Arrays]:
-        def arrays(part: str, prefix: str = "") -> Arrays:
-            return self._layout.arrays(np.concatenate([getattr(shard, part).numpy() for shard in self._shards]), prefix)
+        *vectors, updates = zip(*self._shards, strict=True)
+        weights, first, second = (np.concatenate([part.numpy() for part in parts]) for parts in vectors)
+        self.moved_bytes += 3 * weights.nbytes
+        arrays, optimiser = adam_arrays(self._stepper.layout, AdamVariables(weights, first, second, updates[0].numpy()))
+        return arrays, optimiser | self._stepper.loss_scale.state()
 
-        optimiser = {"updates": np.asarray(self._shards[0].updates.numpy())}
-        for name in _MOMENTS:
-            optimiser |= arrays(name, f"{name}/")
-        return arrays("weights"), optimiser
+    def _count_bytes(self, steps: int) -> None:
+        self.moved_bytes += steps * self._stepper.layout.size * (self._stepper.dtype.size + 4)
+
+    def _updates(self) -> tf.Tensor:
+        return self._shards[0].updates.read_value()
+
+    def _apply(self, slices: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+        for shard, gradient in zip(self._shards, slices, strict=True):
+            with tf.device(shard.weights.device):
+                apply_adam(self._adam, shard, gradient, rate)

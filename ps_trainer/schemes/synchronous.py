@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ps_trainer.artifacts.state import Arrays, Snapshot
+from ps_trainer.artifacts.state import Snapshot
 from ps_trainer.schemes.backlog import Backlog
-from ps_trainer.schemes.base import Step
-from ps_trainer.schemes.optimiser import clipped
-from ps_trainer.schemes.schedule import large_batch_factor
+from ps_trainer.schemes.base import Step, noting_idle
+from ps_trainer.schemes.optimiser import clipped, over_fewer_updates
+from ps_trainer.schemes.schedule import joined_rate
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBER, NUMBERS, Stepper, read_report, traced
-from ps_trainer.schemes.store import WeightStore, pull, split_like
+from ps_trainer.schemes.store import SharedAdam, pull, split_like
 
 Group = tuple[int, ...]  # a batch for each of a worker's devices
 
@@ -29,16 +29,14 @@ class _Job(NamedTuple):
     group: Group
 
 
-class Sync:
+class Sync(SharedAdam):
     def __init__(self, stepper: Stepper, start: Snapshot) -> None:
-        self._stepper, self._workforce = stepper, stepper.workforce
-        workers = self._workforce.workers
-        self._store = WeightStore(self._workforce, stepper.layout, stepper.settings, start)
-        self.weights, self.moved_bytes = self._store.weights, 0
+        workers = stepper.workforce.workers
         self._quorum = max(1, workers - stepper.settings.backup_workers)
+        super().__init__(stepper, over_fewer_updates(stepper.settings, self._quorum), start)
         self._slots = [
             self._workforce.variable(np.zeros((workers, variable.shape[0]), np.float32), index)
-            for index, variable in enumerate(self.weights)
+            for index, variable in enumerate(self._weights)
         ]
         # A slot belongs to its job until that ends, so a late gradient never overwrites a wanted one.
         self._free_slots = list(range(workers))
@@ -46,7 +44,7 @@ class Sync:
         self._update = 0
         self._lanes = ThreadPoolExecutor(workers)
         self._closure = traced(self._fill_slot, INTEGER, INTEGERS, INTEGER)
-        self._apply = traced(self._apply_slots, INTEGERS, NUMBERS, NUMBER)
+        self._end_update = traced(self._apply_slots, INTEGERS, NUMBERS, NUMBER)
 
     def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
         devices = self._stepper.devices
@@ -55,24 +53,15 @@ class Sync:
             groups = [tuple(numbers[start : start + devices]) for start in range(0, len(numbers), devices)]
             filled = self._gather(epoch, groups)
             self._update_from(epoch, filled)
-            steps = list(itertools.chain(*filled.values()))
-            backlog.give_back(set(numbers) - {step.batch for step in steps})
-            for step in steps:
-                report(step)
+            backlog.settle(numbers, noting_idle(list(itertools.chain(*filled.values())), self._quorum), report)
         return backlog.position
-
-    def state(self) -> tuple[Arrays, Arrays]:
-        self.moved_bytes += self._store.nbytes
-        weights, optimiser = self._store.state()
-        return weights, optimiser | self._stepper.loss_scale.state()
 
     def _gather(self, epoch: int, groups: list[Group]) -> dict[int, list[Step]]:
         """Waits for a quorum of gradients on the current weights. Returns the reports by slot."""
-        stepper, workers = self._stepper, self._workforce.workers
+        workers = self._workforce.workers
         # With backups, an epoch's last few batches go to several workers, so that a slow one cannot hold them.
         offers = list(itertools.islice(itertools.cycle(groups), workers)) if self._quorum < workers else list(groups)
         filled: dict[int, list[Step]] = {}
-        awaited = set(groups)
         while len(filled) < min(self._quorum, len(groups)):
             while offers and self._free_slots:
                 job = _Job(self._update, self._free_slots.pop(), offers.pop(0))
@@ -80,9 +69,8 @@ class Sync:
                 self._running[self._lanes.submit(self._workforce.run, self._closure, *arguments)] = job
             for finished in wait(self._running, return_when=FIRST_COMPLETED).done:
                 job, steps = self._running.pop(finished), read_report(finished.result())
-                self.moved_bytes += stepper.layout.size * (stepper.dtype.size + 4)
-                if job.update == self._update and job.group in awaited:
-                    awaited.remove(job.group)
+                self._count_bytes(1)
+                if job.update == self._update and all(steps[0].batch != other[0].batch for other in filled.values()):
                     filled[job.slot] = steps
                 else:
                     self._free_slots.append(job.slot)
@@ -94,19 +82,18 @@ class Sync:
         if usable:
             first, slots = usable[0][0], [slot for _, slot in usable]
             samples = np.array([sum(step.samples for step in filled[slot]) for slot in slots], np.float32)
-            factor = large_batch_factor(stepper.settings, len(slots), epoch + first / stepper.batches)
-            rate = np.float32(stepper.rates(epoch, [first])[0] * factor)
-            self._apply(*map(tf.constant, (np.array(slots), samples / samples.sum(), rate)))
+            rate = np.float32(joined_rate(stepper.settings, epoch, first, stepper.batches, len(slots)))
+            self._end_update(*map(tf.constant, (np.array(slots), samples / samples.sum(), rate)))
         self._free_slots += filled
         self._update += 1
 
     def _fill_slot(self, epoch: tf.Tensor, numbers: tf.Tensor, slot: tf.Tensor) -> tf.Tensor:
         stepper = self._stepper
         later = numbers + self._workforce.workers * stepper.devices
-        gradient = stepper.gradient(pull(self.weights, stepper.dtype), epoch, numbers, later)
+        gradient = stepper.gradient(pull(self._weights, stepper.dtype), epoch, numbers, later)
         writes = [
             tf.raw_ops.ResourceScatterUpdate(resource=slots.handle, indices=slot[None], updates=part[None])
-            for slots, part in zip(self._slots, split_like(self.weights, gradient.vector), strict=True)
+            for slots, part in zip(self._slots, split_like(self._weights, gradient.vector), strict=True)
         ]
         return gradient.report(after=writes)
 
@@ -120,4 +107,4 @@ class Sync:
         for index, slots in enumerate(self._slots):
             with tf.device(slots.device):
                 means[index] = clipped(self._stepper.settings, means[index], norm)
-        self._store.apply(means, rate)
+        self._apply(means, rate)

@@ -1,4 +1,4 @@
-"""The two places that training runs: on a parameter-server cluster, and in one process."""
+"""The places that training runs: on a parameter-server cluster, on workers alone, and in one process."""
 
 import threading
 from contextlib import AbstractContextManager, nullcontext
@@ -11,11 +11,33 @@ from ps_trainer.cluster.spec import Cluster
 from ps_trainer.schemes.base import Hardware
 
 
-class ClusterWorkforce:
+def worker_device(index: int) -> str:
+    return f"/job:worker/replica:0/task:{index}/device:CPU:0"
+
+
+def _call(closure: Any, arguments: tuple[Any, ...], device: str | None) -> Any:
+    tensors = [tf.constant(argument) for argument in arguments]
+    with tf.device(device) if device else nullcontext():
+        return tf.nest.map_structure(np.asarray, closure(*tensors))
+
+
+class _Remote:
     def __init__(self, cluster: Cluster, hardware: Hardware) -> None:
-        self.workers = len(cluster.roles("worker"))
+        self.workers, self.hardware = len(cluster.roles("worker")), hardware
+
+    def run_on(self, worker: int, closure: Any, *arguments: Any) -> Any:
+        with self.on_chief():
+            return _call(closure, arguments, worker_device(worker))
+
+    def on_chief(self) -> AbstractContextManager[None]:
+        scope: AbstractContextManager[None] = tf.device("/job:chief/replica:0/task:0")
+        return scope
+
+
+class ClusterWorkforce(_Remote):
+    def __init__(self, cluster: Cluster, hardware: Hardware) -> None:
+        super().__init__(cluster, hardware)
         self.parameter_servers = len(cluster.roles("ps"))
-        self.hardware = hardware
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             tf.train.ClusterSpec(cluster.as_jobs()),
             task_type="chief",
@@ -40,9 +62,23 @@ class ClusterWorkforce:
                 result = self._coordinator.schedule(closure, tuple(map(tf.constant, arguments)))
             return result.fetch()
 
-    def on_chief(self) -> AbstractContextManager[None]:
-        scope: AbstractContextManager[None] = tf.device("/job:chief/replica:0/task:0")
-        return scope
+
+class Peers(_Remote):
+    """Workers with no ps, which the chief calls directly."""
+
+    parameter_servers = 0
+
+    def __init__(self, cluster: Cluster, hardware: Hardware) -> None:
+        super().__init__(cluster, hardware)
+        jobs = {job: addresses for job, addresses in cluster.as_jobs().items() if job != "ps"}
+        tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(jobs), job_name="chief", protocol="grpc")
+
+    def variable(self, value: Any, shard: int) -> tf.Variable:
+        with tf.device(worker_device(0)):
+            return tf.Variable(value)
+
+    def run(self, closure: Any, *arguments: Any) -> Any:
+        return self.run_on(0, closure, *arguments)
 
 
 class OneProcess:
@@ -58,7 +94,10 @@ class OneProcess:
             return tf.Variable(value)
 
     def run(self, closure: Any, *arguments: Any) -> Any:
-        return tf.nest.map_structure(np.asarray, closure(*map(tf.constant, arguments)))
+        return _call(closure, arguments, None)
+
+    def run_on(self, worker: int, closure: Any, *arguments: Any) -> Any:
+        return self.run(closure, *arguments)
 
     def on_chief(self) -> AbstractContextManager[None]:
         return nullcontext()

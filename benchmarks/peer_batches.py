@@ -1,0 +1,43 @@
+"""Our features and batches in a file, so that a peer trains on exactly the same."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import harness
+import numpy as np
+
+from ps_trainer.config.settings import Settings
+from ps_trainer.tf_setup import start_tensorflow
+
+PEERS = Path(__file__).parent / "peers"
+PEER_EPOCH_LINE = "Finished an epoch"
+
+
+def peer_arguments(folder: Path, epochs: int) -> list[object]:
+    """The file, the model's width, and its number of classes."""
+    # In another process, because TensorFlow sets variables that the peers must not inherit.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as elsewhere:
+        return [folder / "batches.npz", harness.N_HIDDEN, elsewhere.submit(_write, folder, epochs).result()]
+
+
+def torch_name(python: str) -> str:
+    version = harness.run([python, "-c", "import torch; print(torch.__version__.split('+')[0])"])[1]
+    return f"PyTorch {version.strip()}"
+
+
+def _write(folder: Path, epochs: int) -> int:
+    start_tensorflow()
+    from ps_trainer.tasks.registry import create_task
+
+    manifest = harness.corpus("an4") / "train.csv"
+    task = create_task(Settings(train_files=[manifest], train_batch_size=harness.BATCH_SIZE, cache_dir=folder))
+    clips = task.corpus("train", quiet=True)
+    arrays = {
+        f"{epoch}/{number}/{part}": array
+        for epoch in range(epochs)
+        for number, indices in enumerate(task.plan(clips, epoch))
+        for part, array in enumerate(task.collate(clips, indices))
+    }
+    np.savez(folder / "batches.npz", **arrays)
+    return len(task.alphabet) + 1

@@ -1,0 +1,141 @@
+"""The allreduce scheme: every worker holds the weights and Adam, and a collective sums their gradients at each step.
+
+A step's whole gradient and its sample count travel as one vector. Every worker gets the same sum, so the copies stay
+equal. The chief only hands out batch numbers and takes snapshots. It cannot go on without a worker.
+"""
+
+import secrets
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ps_trainer.artifacts.state import Arrays, Snapshot
+from ps_trainer.errors import Failure
+from ps_trainer.schemes.assignments import LEAST_STEPS, steps_to_assign
+from ps_trainer.schemes.base import Step, noting_idle
+from ps_trainer.schemes.optimiser import AdamVariables, adam_arrays, adam_from, apply_adam, clipped, over_fewer_updates
+from ps_trainer.schemes.resident import new_name, resident_adam
+from ps_trainer.schemes.schedule import joined_rate
+from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, ROWS, Stepper, no_rows, read_report, traced
+from ps_trainer.schemes.workforce import worker_device
+
+_LEAST_PATIENCE_SECONDS = 300.0
+
+
+class AllReduce:
+    def __init__(self, stepper: Stepper, start: Snapshot) -> None:
+        self._stepper, self._workforce = stepper, stepper.workforce
+        self._ranks = range(self._workforce.workers)
+        self._adam = over_fewer_updates(stepper.settings, len(self._ranks))
+        self._name = new_name()
+        self._key = 1 + secrets.randbelow(2**31 - 2)  # workers remember the groups of an earlier chief
+        self._lanes = ThreadPoolExecutor(len(self._ranks))
+        self._updates_a_call, self._patience = (
+            LEAST_STEPS,
+            max(_LEAST_PATIENCE_SECONDS, stepper.settings.startup_timeout),
+        )
+        self._closure = traced(self._train_updates, INTEGER, INTEGERS, NUMBERS, INTEGER)
+        self._read = traced(lambda: [variable.read() for variable in self._copy()])
+
+        vectors = adam_from(stepper.layout, start)
+        write = traced(self._write, *(tf.TensorSpec(vector.shape, vector.dtype) for vector in vectors))
+        for rank in self._ranks:
+            self._workforce.run_on(rank, write, *vectors)
+        self.weights_on, self.moved_bytes = [worker_device(rank) for rank in self._ranks], 0
+
+    def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
+        stepper = self._stepper
+        abreast, left = len(self._ranks) * stepper.devices, range(first_batch, stepper.batches)
+        while left and not pause():
+            numbers, left = left[: self._updates_a_call * abreast], left[self._updates_a_call * abreast :]
+            updates = [numbers[first : first + abreast] for first in range(0, len(numbers), abreast)]
+            rates = [
+                joined_rate(stepper.settings, epoch, update[0], stepper.batches, len(update[:: stepper.devices]))
+                for update in updates
+            ]
+            began = time.monotonic()
+            steps = self._on_every_worker(np.int64(epoch), np.array(numbers), np.array(rates, np.float32))
+            self._updates_a_call = steps_to_assign(len(updates), time.monotonic() - began)
+            self.moved_bytes += len(updates) * 2 * (len(self._ranks) - 1) * 4 * stepper.layout.size
+            for first in range(0, len(steps), abreast):
+                for step in noting_idle(steps[first : first + abreast], len(self._ranks)):
+                    report(step)
+        return left.start
+
+    def state(self) -> tuple[Arrays, Arrays]:
+        vectors = AdamVariables(*self._workforce.run(self._read))
+        self.moved_bytes += 3 * vectors.weights.nbytes
+        weights, optimiser = adam_arrays(self._stepper.layout, vectors)
+        return weights, optimiser | self._stepper.loss_scale.state()
+
+    def _on_every_worker(self, *arguments: Any) -> list[Step]:
+        calls = [
+            self._lanes.submit(self._workforce.run_on, rank, self._closure, *arguments, np.int64(rank))
+            for rank in self._ranks
+        ]
+        try:  # The collective's own timeout would keep a thread asleep for every step.
+            return sorted(step for call in as_completed(calls, self._patience) for step in read_report(call.result()))
+        except TimeoutError:
+            raise Failure(
+                f"The workers did not finish an all-reduce in {self._patience:g} s. Check that each can reach the "
+                "others' ports. If a step can take that long, raise --startup_timeout."
+            ) from None
+
+    def _copy(self) -> AdamVariables:
+        with self._stepper.on_first_device():
+            return resident_adam(self._name, self._stepper.layout.size)
+
+    def _write(self, *vectors: tf.Tensor) -> tf.Tensor:
+        for variable, vector in zip(self._copy(), vectors, strict=True):
+            variable.assign(vector)
+        return tf.constant(True)  # a remote call is awaited only for its result
+
+    def _train_updates(self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor, rank: tf.Tensor) -> tf.Tensor:
+        stepper, copy = self._stepper, self._copy()
+
+        def update(index: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            own = numbers[(index * len(self._ranks) + tf.cast(rank, tf.int32)) * stepper.devices :][: stepper.devices]
+            nothing = tf.zeros([stepper.layout.size + 1])
+
+            def contribute() -> tuple[tf.Tensor, tf.Tensor]:
+                later = own + len(self._ranks) * stepper.devices
+                gradient = stepper.gradient(tf.cast(copy.weights.read(), stepper.dtype), epoch, own, later)
+                message = tf.reduce_sum(gradient.samples) * tf.concat([gradient.vector, [1.0]], 0)
+                return tf.where(gradient.finite, message, nothing), gradient.report()
+
+            message, report = tf.cond(tf.size(own) > 0, contribute, lambda: (nothing, no_rows()))
+            total = self._sum(message)
+
+            def apply() -> tf.Tensor:
+                mean = total[:-1] / total[-1]
+                apply_adam(self._adam, copy, clipped(self._adam, mean, tf.sqrt(2 * tf.nn.l2_loss(mean))), rates[index])
+                return index + 1
+
+            return tf.cond(total[-1] > 0, apply, lambda: index + 1), tf.concat([rows, report], 0)
+
+        return tf.while_loop(
+            lambda index, _: index < tf.size(rates),
+            update,
+            (0, no_rows()),
+            shape_invariants=(tf.TensorShape([]), ROWS),
+            parallel_iterations=1,
+        )[1]
+
+    def _sum(self, message: tf.Tensor) -> tf.Tensor:
+        if len(self._ranks) == 1:
+            return message
+        with self._stepper.on_first_device():
+            return tf.raw_ops.CollectiveReduceV2(
+                input=message,
+                group_size=len(self._ranks),
+                group_key=self._key,
+                instance_key=self._key,
+                ordering_token=[],
+                merge_op="Add",
+                final_op="Id",
+                communication_hint="nccl" if self._workforce.hardware.kind == "GPU" else "ring",
+            )

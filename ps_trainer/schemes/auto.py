@@ -1,0 +1,78 @@
+"""--scheme auto: measure the cluster, and take the scheme that the cost model favours."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import tensorflow as tf
+
+from ps_trainer.artifacts.state import Choice
+from ps_trainer.cluster.spec import Cluster
+from ps_trainer.config.settings import Settings
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.schemes.base import Hardware, Workforce
+from ps_trainer.schemes.codec import Codec
+from ps_trainer.schemes.cost_model import Costs
+from ps_trainer.schemes.layout import Layout
+from ps_trainer.schemes.link import measure_link
+from ps_trainer.schemes.timing import batch_frames
+from ps_trainer.tasks.base import Task
+
+_MOST_ASYNC_WORKERS = 4  # with more, staleness costs accuracy
+# local rounds its messages and saves no optimiser state, so it has to be clearly faster.
+_WORTHWHILE_SPEEDUP = 1.15
+_MOST_LOCAL_STEPS = 200
+_NEAR_ENOUGH = 0.98  # of the speed of the longest rounds
+
+
+def describe(cluster: Cluster, hardware: Hardware) -> dict[str, Any]:
+    """What a choice holds for. Ports are left out, because a launcher picks new ones each time."""
+    hosts = {job: [cluster.addresses[role].host for role in cluster.roles(job)] for job in ("ps", "worker")}
+    return {**hosts, "hardware": hardware.model_dump()}
+
+
+def measure(
+    settings: Settings, task: Task, corpus: Corpus, workforce: Workforce, step_seconds: Sequence[float]
+) -> Costs:
+    """`step_seconds` is what each worker timed for itself."""
+    frames, weights = batch_frames(task, corpus), Layout(task.weight_specs).size
+    return Costs(
+        workers=workforce.workers,
+        parameter_servers=workforce.parameter_servers,
+        weights=weights,
+        pull_bytes=tf.as_dtype(workforce.hardware.precision).size,
+        message_bits=8 * Codec(weights, settings.local_bits).nbytes / weights,
+        step_seconds=statistics.harmonic_mean(step_seconds),
+        slowest_seconds=max(step_seconds),
+        spread=float(frames.std() / frames.mean()),
+        epoch_steps=max(1.0, len(frames) / workforce.workers / workforce.hardware.devices),
+        **measure_link(workforce)._asdict(),
+    )
+
+
+def choose(costs: Costs, settings: Settings, cluster: dict[str, Any]) -> Choice:
+    shares = {"sync": costs.synchronous()}
+    if costs.workers <= _MOST_ASYNC_WORKERS:
+        shares["async"] = costs.asynchronous()
+    plain = max(shares, key=shares.__getitem__)
+    steps = settings.local_steps or shortest_good_round(costs, overlap=settings.local_overlap)
+    shares["local"] = costs.local(steps, overlap=settings.local_overlap)
+    scheme = "local" if shares["local"] > _WORTHWHILE_SPEEDUP * shares[plain] else plain
+
+    chosen = f"local, with rounds of up to {steps} steps" if scheme == "local" else scheme
+    others = " and ".join(f"{share:.0%} for {name}" for name, share in shares.items() if name != scheme)
+    why = (
+        f"Chose {chosen}: a step takes {1000 * costs.step_seconds:,.0f} ms and the link carries "
+        f"{8 * costs.bandwidth / 1e6:,.0f} Mbit/s, so expect {shares[scheme]:.0%} of ideal speed, against {others}"
+        f"{', which is not worth its compression' if shares['local'] > shares[scheme] else ''}"
+        f"{'' if 'async' in shares else f'; async loses accuracy on {costs.workers} workers'}."
+    )
+    local_steps = steps if scheme == "local" else None
+    return Choice(scheme=scheme, local_steps=local_steps, why=why, cluster=cluster, measured=asdict(costs))
+
+
+def shortest_good_round(costs: Costs, *, overlap: bool = True) -> int:
+    shares = {steps: costs.local(steps, overlap=overlap) for steps in range(1, _MOST_LOCAL_STEPS + 1)}
+    good_enough = _NEAR_ENOUGH * max(shares.values())
+    return min(steps for steps, share in shares.items() if share >= good_enough)

@@ -1,0 +1,85 @@
+"""The share of ideal speed that each scheme reaches on a cluster. docs/scaling.md checks it against measurements.
+
+Ideal is the same workers with no cluster. Steps are each worker's, and take a batch on each of its devices.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from ps_trainer.schemes import rounds
+
+# Seconds a weight, on one CPU core.
+_ADAM, _ENCODE, _DECODE = 2e-9, 6e-9, 3e-9
+
+
+@dataclass(frozen=True)
+class Costs:
+    workers: int
+    parameter_servers: int
+    weights: int
+    pull_bytes: int  # a weight, at the workers' precision
+    message_bits: float  # a weight, in a local round
+    step_seconds: float  # the harmonic mean over the workers
+    slowest_seconds: float  # the slowest worker's
+    spread: float  # the standard deviation of the batches' times, over their mean
+    epoch_steps: float
+    bandwidth: float  # bytes a second in each direction, between all the workers and all the ps tasks
+    latency: float  # seconds to hand out a closure and hear back
+
+    def asynchronous(self) -> float:
+        """Mean value analysis of workers that queue for each direction of the ps's link."""
+        services = [self._seconds(self.pull_bytes), self._seconds(4)]
+        alone = self.step_seconds + self.latency + self._on_ps(_ADAM) + (self._links - 1) * sum(services)
+        queues = [0.0, 0.0]
+        for population in range(1, self.workers + 1):
+            waits = [service * (1 + queue) for service, queue in zip(services, queues, strict=True)]
+            queues = [population * wait / (alone + sum(waits)) for wait in waits]
+        return self.step_seconds / (alone + sum(waits) + self._snapshot)
+
+    def synchronous(self) -> float:
+        """The pulls share the link. A push hides behind the slowest batch, unless the pushes fill the link."""
+        pushes = max(self._links * self._seconds(4), self.workers * self._seconds(4) - self._straggling)
+        on_ps = self._on_ps(_ADAM) * (1 + self.workers / 2)
+        waiting = self._straggling + self.workers * self._seconds(self.pull_bytes) + pushes + on_ps + 2 * self.latency
+        return self.step_seconds / (self.step_seconds + waiting + self._snapshot)
+
+    def all_reduce(self) -> float:
+        """For workers whose own links are each as fast as a ps's."""
+        ring = 2 * (self.workers - 1) / self.workers * self._links * self._seconds(4)
+        return self.step_seconds / (self.step_seconds + self._straggling + ring + self._links * self._snapshot)
+
+    def local(self, most_steps: int, *, overlap: bool = True) -> float:
+        """Once the rounds have grown to their length."""
+        an_epoch = math.ceil(max(1, int(self.epoch_steps)) / most_steps)
+        steps = self.epoch_steps / an_epoch
+        message = self._seconds(self.message_bits / 8)
+        hidden = rounds.overlapped_steps(steps) * self.step_seconds if overlap else 0.0
+        pull = max(0.0, self.workers * message - hidden)
+        push = (pull * (an_epoch - 1) + self.workers * message) / an_epoch  # an epoch's last is not overlapped
+        last_batch = self.slowest_seconds * (1 + self.spread**2) * (1 - 1 / self.workers) / 2
+        coding = self.weights * (_ENCODE + 2 * _DECODE) + self._on_ps(_ENCODE + (self.workers + 1) * _DECODE)
+        waiting = pull + push + self._links * message + last_batch + coding + 2 * self.latency
+        return steps * self.step_seconds / (steps * self.step_seconds + waiting)
+
+    def _seconds(self, bytes_a_weight: float) -> float:
+        return bytes_a_weight * self.weights / self.bandwidth
+
+    def _on_ps(self, seconds_a_weight: float) -> float:
+        return seconds_a_weight * self.weights / max(1, self.parameter_servers)
+
+    @property
+    def _links(self) -> int:
+        """That make up the bandwidth. A transfer on its own has only one."""
+        return max(1, min(self.workers, self.parameter_servers))
+
+    @property
+    def _snapshot(self) -> float:
+        """The weights and Adam's moments, once an epoch."""
+        return self._seconds(12) / self.epoch_steps
+
+    @property
+    def _straggling(self) -> float:
+        """How much longer than the mean the slowest of an update's batches takes, by Blom's rule for a maximum."""
+        deviations = NormalDist().inv_cdf((self.workers - 0.375) / (self.workers + 0.25))
+        return max(self.slowest_seconds - self.step_seconds, self.step_seconds * self.spread * deviations)

@@ -1,0 +1,34 @@
+"""The shape of local rounds: how long each is, and how much of it overlaps with its messages."""
+
+import math
+
+DEFAULT_STEPS = 50
+# The ps's momentum remembers about as many rounds as there are workers. Accuracy holds while those span no more than
+# this share of the run so far.
+_REMEMBERED_SHARE = 1 / 4
+_STEPS_FOR_ONE_OVERLAPPED = 8
+
+
+def default_momentum(workers: int) -> float:
+    """The workers' mean difference moves no further than one worker does. This makes up the rest, as in BMUF."""
+    return min(0.9, 1 - 1 / workers)
+
+
+def longest_round(steps_done: float, workers: int, most: int) -> int:
+    """Steps are each worker's, here and below."""
+    return min(most, max(1, math.ceil(steps_done * _REMEMBERED_SHARE / workers)))
+
+
+def round_batches(left: int, abreast: int, longest: int) -> int:
+    """The next of the equal rounds that end an epoch with `left` batches, at `abreast` batches a step.
+
+    The last round takes the odd batches too, which would leave workers idle in a round of their own.
+    """
+    steps = left // abreast
+    rounds = math.ceil(steps / longest)
+    return abreast * math.ceil(steps / rounds) if rounds > 1 else left
+
+
+def overlapped_steps(steps: float) -> int:
+    """At each end of a round. They are taken without the latest news, so short rounds have none."""
+    return int(steps // _STEPS_FOR_ONE_OVERLAPPED)

@@ -1,0 +1,72 @@
+"""A worker's side of local rounds: its own copy of the weights, and what it has yet to push."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from ps_trainer.schemes.outer import OuterStore
+from ps_trainer.schemes.resident import Resident, resident_adam
+from ps_trainer.schemes.store import pull
+
+_NO_ROUND = -2  # too long ago to catch up from, even in round 0
+
+
+class WorkerCopy:
+    """Make it inside the traced function, at the start of a round."""
+
+    def __init__(self, name: str, size: int, store: OuterStore, round_number: tf.Tensor) -> None:
+        self._size, self._store, self._round_number = size, store, tf.cast(round_number, tf.float64)
+        self.adam = resident_adam(name, size)
+        # The shared weights as last pulled, the point from which unpushed progress counts, and what rounding left out.
+        self._shared, self._base, self._remainder = (
+            Resident(f"{name}_{part}", [size]) for part in ("shared", "base", "remainder")
+        )
+        self._last_round = Resident(f"{name}_round", [], tf.float64)
+        # 0 if it also takes the closure of a worker that is away.
+        self._rounds_behind = self._round_number - tf.cond(
+            self._last_round.is_set(), self._last_round.read, self._set_up
+        )
+        self.is_current = self._rounds_behind <= 1
+        self._last_round.assign(_NO_ROUND)  # for good, if this closure is cut off
+
+    def _set_up(self) -> tf.Tensor:
+        for vector in (self._shared, self._base, self._remainder, *self.adam[:-1]):
+            vector.assign(tf.zeros([self._size]))
+        self.adam.updates.assign(0)
+        return tf.constant(_NO_ROUND, tf.float64)
+
+    def pull(self) -> tf.Tensor:
+        """Fetch the round's weights, leaving the copy alone. Returns the bytes that it took."""
+
+        def keep(weights: tf.Tensor, count: int) -> tf.Tensor:
+            self._shared.assign(weights)
+            return tf.constant(count, tf.int64)
+
+        def start_afresh() -> tf.Tensor:
+            self._remainder.assign(tf.zeros([self._size]))
+            return keep(pull(self._store.weights, tf.float32), self._store.weight_bytes)
+
+        def follow() -> tf.Tensor:
+            return tf.cond(
+                self._rounds_behind == 1,
+                lambda: keep(self._shared.read() + self._store.last_change(), self._store.message_bytes),
+                lambda: tf.constant(0, tf.int64),
+            )
+
+        return tf.cond(self.is_current, follow, start_afresh)
+
+    def merge(self) -> None:
+        """Move the copy to the pulled weights, with its unpushed progress unless it has been away."""
+        shared = self._shared.read()
+        self.adam.weights.assign(shared + tf.where(self.is_current, self.adam.weights.read() - self._base.read(), 0.0))
+        self._base.assign(shared)
+
+    def push(self, slot: tf.Tensor, weights: tf.Tensor, share: tf.Tensor) -> None:
+        """The progress up to `weights`, an earlier reading of the copy, which may be trained meanwhile."""
+        difference = share * (weights - self._base.read()) + self._remainder.read()
+        self._remainder.assign(self._store.push(slot, difference))
+        self._base.assign(weights)
+
+    def end_round(self, after: Any) -> None:
+        with tf.control_dependencies([after]):
+            self._last_round.assign(self._round_number)
