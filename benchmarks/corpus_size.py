@@ -39,7 +39,12 @@ def note_peaks(launcher: psutil.Process, peaks: dict[str, dict[int, float]]) -> 
 
 
 def train(copies: int, folder: Path) -> dict[str, float]:
-    options = [f"--config={DIGITS_RECIPE}", f"--epochs={EPOCHS}", f"--train_files={enlarged(copies, folder)}"]
+    options = [
+        f"--config={DIGITS_RECIPE}",
+        f"--epochs={EPOCHS}",
+        "--scheme=async",
+        f"--train_files={enlarged(copies, folder)}",
+    ]
     peaks: dict[str, dict[int, float]] = {}
     start = time.perf_counter()
     with subprocess.Popen([*PROGRAM, "launch", "1:2:0", *options, *own_folders(folder)], stdout=sys.stderr) as launcher:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+RUNS = ROOT / "benchmarks/runs"
 PROGRAM = [sys.executable, "-m", "ps_trainer"]
 DIGITS_RECIPE = ROOT / "cluster_configs/recipes/digits.yaml"
 # The model and batch size at which speeds are compared.
@@ -42,7 +43,7 @@ def stored(name: str, measure: Callable[[Path], Any]) -> Any:
     script = Path(sys.argv[0]).resolve()
     sources = sorted([*ROOT.glob("ps_trainer/**/*.py"), *ROOT.glob("ps_trainer/demo/*.yaml"), DIGITS_RECIPE, script])
     version = hashlib.blake2b(b"".join(path.read_bytes() for path in sources), digest_size=4).hexdigest()
-    path = ROOT / "benchmarks/runs" / f"{script.stem}-{version}" / f"{name}.json"
+    path = RUNS / f"{script.stem}-{version}" / f"{name}.json"
     if not path.exists():
         print(f"Measuring {name}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as folder:

@@ -101,7 +101,7 @@ class SchemeSettings(Group):
     )
     backup_workers: int = Field(0, ge=0, description="sync: how many of the slowest workers an update does not await.")
     lr_scaling: Literal["sqrt", "linear", "none"] = Field(
-        "sqrt", description="sync, allreduce: how the learning rate grows with the number of gradients in an update."
+        "sqrt", description="sync, local, allreduce: how the learning rate grows with the number of workers."
     )
     local_steps: int | None = Field(
         None,
@@ -112,7 +112,7 @@ class SchemeSettings(Group):
         2, description="local: bits for each weight in a message. 32 is uncompressed."
     )
     outer_momentum: float | None = Field(
-        None, ge=0, lt=1, description="local: the ps's momentum. Without it, 1 - 1/workers, up to 0.9."
+        None, ge=0, lt=1, description="local: the ps's momentum. Without it, 0.7, or 0 for a lone worker."
     )
     local_overlap: bool = Field(True, description="local: in long rounds, go on training while a message travels.")
 

@@ -18,8 +18,9 @@ from ps_trainer.schemes.store import SharedAdam, pull, split_like
 
 
 def damping(staleness: tf.Tensor, workers: int) -> tf.Tensor:
-    """An update that is staler than this many workers explain, as from a slow one, is shrunk in proportion."""
-    return tf.cast(workers / tf.maximum(staleness, workers), tf.float32)
+    """An update shrinks with the root of its staleness from 2 on, and in proportion past what the workers explain."""
+    explained = tf.maximum(tf.minimum(staleness, workers), 2)
+    return tf.cast(tf.sqrt(2 / explained) * workers / tf.maximum(staleness, workers), tf.float32)
 
 
 class Async(SharedAdam):

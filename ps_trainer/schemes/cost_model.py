@@ -10,7 +10,7 @@ from statistics import NormalDist
 from ps_trainer.schemes import rounds
 
 # Seconds a weight, on one CPU core.
-_ADAM, _ENCODE, _DECODE = 2e-9, 6e-9, 3e-9
+_ADAM, _ENCODE, _DECODE = 2e-9, 12e-9, 3e-9
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.schemes import rounds
 from ps_trainer.schemes.backlog import Backlog
 from ps_trainer.schemes.base import Step, noting_idle
-from ps_trainer.schemes.optimiser import apply_adam, beside_momentum, clipped, over_fewer_updates
+from ps_trainer.schemes.optimiser import apply_adam, clipped
 from ps_trainer.schemes.outer import OuterStore
 from ps_trainer.schemes.resident import new_name
+from ps_trainer.schemes.round_tuning import RoundTuning
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, ROWS, Stepper, no_rows, read_report, traced
 from ps_trainer.schemes.worker_copy import WorkerCopy
 
@@ -32,9 +33,7 @@ class Local:
         self._workers = self._workforce.workers
         self._store = OuterStore(self._workforce, vector, settings.local_bits)
         self.weights_on, self.moved_bytes = [part.device for part in self._store.weights], 0
-        given = settings.outer_momentum
-        self._momentum = rounds.default_momentum(self._workers) if given is None else given
-        self._adam = over_fewer_updates(beside_momentum(settings, self._momentum), self._workers)
+        self._tuning = RoundTuning(settings, self._workers)
         # The chief follows the changes as a worker does. Pulling snapshots would cost more than all of the training.
         self._chiefs_copy = tf.Variable(vector)
         self._next_turn = self._workforce.variable(np.int64(self._workers), 0)
@@ -71,7 +70,7 @@ class Local:
     def _run_round(self, epoch: int, numbers: list[int], while_pulling: int, while_pushing: int) -> list[Step]:
         turns = len(numbers[:: self._stepper.devices])
         phase_ends = np.array([while_pulling * self._workers, turns - while_pushing * self._workers, turns])
-        rates = self._stepper.rates(epoch, numbers)
+        rates = np.array([self._tuning.rate(epoch, number, self._stepper.batches) for number in numbers], np.float32)
         arguments = (np.int64(self._round), np.int64(epoch), np.array(numbers), rates, phase_ends)
         slots = np.arange(self._workers, dtype=np.int64)
         results = list(self._lanes.map(lambda slot: self._workforce.run(self._closure, *arguments, slot), slots))
@@ -81,7 +80,7 @@ class Local:
         return sorted(step for rows, _ in results for step in read_report(rows))
 
     def _apply_differences(self) -> None:
-        self._store.apply(self._momentum)
+        self._store.apply(self._tuning.momentum)
         self._next_turn.assign(self._workers, read_value=False)
         self._chiefs_copy.assign_add(self._store.last_change(), read_value=False)
 
@@ -142,7 +141,7 @@ class Local:
 
         def apply() -> None:
             vector = clipped(stepper.settings, gradient.vector, gradient.norm)
-            apply_adam(self._adam, copy.adam, vector, rates[turn * stepper.devices])
+            apply_adam(self._tuning.adam, copy.adam, vector, rates[turn * stepper.devices])
 
         applied = _when(gradient.finite, apply)
         with tf.control_dependencies([gradient.finite]):

@@ -3,20 +3,15 @@
 import math
 
 DEFAULT_STEPS = 50
-# The ps's momentum remembers about as many rounds as there are workers. Accuracy holds while those span no more than
-# this share of the run so far.
-_REMEMBERED_SHARE = 1 / 4
+# Averaging hurts most early in a run, and with many workers. A round is at most this share of the run so far, divided
+# by their number.
+_SHARE_OF_RUN = 1 / 4
 _STEPS_FOR_ONE_OVERLAPPED = 8
-
-
-def default_momentum(workers: int) -> float:
-    """The workers' mean difference moves no further than one worker does. This makes up the rest, as in BMUF."""
-    return min(0.9, 1 - 1 / workers)
 
 
 def longest_round(steps_done: float, workers: int, most: int) -> int:
     """Steps are each worker's, here and below."""
-    return min(most, max(1, math.ceil(steps_done * _REMEMBERED_SHARE / workers)))
+    return min(most, max(1, math.ceil(steps_done * _SHARE_OF_RUN / workers)))
 
 
 def round_batches(left: int, abreast: int, longest: int) -> int:

@@ -48,12 +48,18 @@ def test_host_flags_win_over_tf_config():
         ({"jobs": {**JOBS, "ps": ["b:1"]}}, "ps 0 and worker 0 are both at b:1"),
         ({"chief_port": 1}, "chief and worker 0 are both at b:1"),
         ({"ps_hosts": "a:1"}, "Add --worker_hosts and --job_name"),
+        ({"jobs": {"ps": ["a:1"]}, "job": "ps"}, "at least one worker"),
     ],
 )
 def test_a_wrong_cluster_is_explained(arguments, message):
     with pytest.raises(BadInput) as error:
         find(**arguments)
     assert message in str(error.value)
+
+
+def test_allreduce_needs_no_ps():
+    flags = {"worker_hosts": "y:1,z:1", "job_name": "worker", "task_index": 1}
+    assert find(**flags, scheme="allreduce").cluster.as_jobs() == {"worker": ["y:1", "z:1"]}
 
 
 def test_malformed_json_is_placed():

@@ -88,7 +88,7 @@ def test_more_gpus_than_tensorflow_sees_are_refused(processes, speech, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["async", "sync", "local"])
+@pytest.mark.parametrize("scheme", ["async", "sync", "local", "allreduce", "auto"])
 @pytest.mark.parametrize(
     ("model", "precision", "topology"),
     [("deepspeech", "float16", "1:1:0"), ("deepspeech", "auto", "2:3:0"), ("bilstm", "bfloat16", "1:2:0")],

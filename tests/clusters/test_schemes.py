@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.corpora import BATCHES, TRAIN_CLIPS, tiny_flags
+from tests.corpora import TINY, TRAIN_CLIPS, tiny_flags
 from tests.processes import events, last_arrays, summary, wait_until
 from tests.schemes.running import PLAIN, Reference, assert_close
 
@@ -12,24 +12,31 @@ def weights_in(folder):
     return {name.removeprefix("weights/"): array for name, array in last_arrays(folder).items()}
 
 
-def test_sync_on_three_workers_equals_one_process_on_the_joined_batches(processes, speech, tmp_path):
-    flags = tiny_flags(speech, **PLAIN, epochs=1, scheme="sync", lr_scaling="none", checkpoint_dir="run")
+@pytest.mark.parametrize("scheme", ["sync", "allreduce"])
+def test_three_workers_equal_one_process_on_the_joined_batches(processes, speech, tmp_path, scheme):
+    # Ten batches, of which one is short, and the last update leaves two workers without one.
+    changes = {"train_batch_size": 5}
+    flags = tiny_flags(speech, **PLAIN, **changes, epochs=1, scheme=scheme, lr_scaling="none", checkpoint_dir="run")
     processes.run("launch", "2:3:0", *flags)
-    reference = Reference(speech)
-    joined = [np.concatenate(reference.plan[start : start + 3]) for start in range(0, BATCHES, 3)]
-    assert_close(weights_in(tmp_path / "run"), reference.adam(reference.start, joined), 1e-4)
-    assert all(worker["steps"] for worker in summary(tmp_path / "run")["workers"])
+    reference = Reference(speech, **changes)
+    joined = [np.concatenate(reference.plan[start : start + 3]) for start in range(0, 10, 3)]
+    assert_close(weights_in(tmp_path / "run"), reference.adam(reference.start, joined, beta2=0.999**3), 1e-4)
+    result = summary(tmp_path / "run")
+    assert all(worker["steps"] for worker in result["workers"])
+    assert result["steps"] == 10 > result["steps_beside_idle"] >= 1
+    jobs = {device.split("/")[1] for device in events(tmp_path / "run", "run_start")[0]["weights_on"]}
+    assert jobs == {"job:ps" if scheme == "sync" else "job:worker"}
 
 
 def test_an_uncompressed_local_round_on_two_workers_gives_the_update_of_its_formula(processes, speech, tmp_path):
-    changes = {"train_batch_size": TRAIN_CLIPS // 2, "outer_momentum": 0.5}
+    changes = {"train_batch_size": TRAIN_CLIPS // 2, "outer_momentum": 0.5, "lr_scaling": "none"}
     flags = tiny_flags(speech, **PLAIN, **changes, epochs=1, scheme="local", local_bits=32, checkpoint_dir="run")
     processes.run("launch", "2:2:0", *flags)
-    reference = Reference(speech, **changes)
+    reference = Reference(speech, **changes, learning_rate=TINY["learning_rate"] / 2)
     # The epoch is one round of two batches. Each worker takes one, unless the other was quick enough to take both.
     apart = [worker["steps"] for worker in summary(tmp_path / "run")["workers"]] == [1, 1]
-    shares = [[batch] for batch in reference.plan] if apart else [reference.plan]
-    copies = [reference.adam(reference.start, batches, beta1=0.8) for batches in shares]
+    one_adam = None if apart else {}
+    copies = [reference.adam(reference.start, [batch], one_adam, 0.4, 0.999**2) for batch in reference.plan]
     change = {
         name: 1.5 * np.mean([copy[name] - start for copy in copies], 0) for name, start in reference.start.items()
     }
@@ -45,10 +52,47 @@ def test_local_rounds_learn_on_few_bytes_and_other_schemes_resume_from_them(proc
     uncompressed = 2 * result["steps"] * sum(array.nbytes for array in last_arrays(tmp_path / "run").values())
     assert result["wire_bytes"] < uncompressed / 20
 
-    for epochs, scheme in [(21, "sync"), (22, "local")]:
+    for epochs, scheme in [(21, "sync"), (22, "allreduce"), (23, "local")]:
         processes.run("train", *tiny_flags(speech, epochs=epochs, scheme=scheme, checkpoint_dir="run"))
         assert summary(tmp_path / "run")["scheme"] == scheme
         assert events(tmp_path / "run", "epoch_end")[-1]["train_loss"] < losses[0] / 2
+
+
+def test_auto_says_what_it_chose_and_keeps_it_until_the_cluster_changes(processes, speech, tmp_path):
+    def resume(topology, epochs):
+        output = processes.run(
+            "launch", topology, *tiny_flags(speech, epochs=epochs, scheme=None, checkpoint_dir="run")
+        )
+        result = summary(tmp_path / "run")
+        assert (result["scheme"], result["samples"]) == (result["choice"]["scheme"], epochs * TRAIN_CLIPS)
+        return result["choice"], output.stdout
+
+    first, output = resume("1:1:0", 1)
+    assert first["why"] in output and first["why"].startswith(f"Chose {first['scheme']}")
+    same, output = resume("1:1:0", 2)
+    assert same == first and f"the scheme stays {first['scheme']}" in output
+    changed, output = resume("1:2:0", 3)
+    assert changed["measured"]["workers"] == 2 and changed["why"] in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["async", "sync", "local", "allreduce"])
+def test_workers_with_two_devices_train_whole_epochs(processes, speech, tmp_path, scheme):
+    processes.run("launch", "1:2:0", *tiny_flags(speech, epochs=4, scheme=scheme, cpu_devices=2, checkpoint_dir="run"))
+    losses = [event["train_loss"] for event in events(tmp_path / "run", "epoch_end")]
+    assert losses[-1] < 0.8 * losses[0]
+    assert summary(tmp_path / "run")["samples"] == 4 * TRAIN_CLIPS
+
+
+@pytest.mark.slow
+def test_allreduce_stops_and_names_a_killed_worker_and_resumes_on_another_number(processes, speech, tmp_path):
+    flags = tiny_flags(speech, scheme="allreduce", checkpoint_dir="run")
+    launcher = processes.start("launch", "0:3:0", *flags, "--epochs=100000").wait_for_text("Epoch 2/")
+    next(process for process in processes.alive("worker") if not process.children()).kill()
+    assert "Lost worker" in launcher.wait(1).stderr
+    epochs = summary(tmp_path / "run")["epochs"] + 1
+    processes.run("launch", "0:2:0", *flags, f"--epochs={epochs}")
+    assert summary(tmp_path / "run")["samples"] == epochs * TRAIN_CLIPS
 
 
 @pytest.mark.slow

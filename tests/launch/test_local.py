@@ -38,6 +38,13 @@ def test_each_role_gets_the_same_command_and_only_workers_get_gpus(monkeypatch):
     assert {tuple(command.arguments[-2:]) for command in commands} == {("train", "--epochs=1")}
 
 
+def test_only_allreduce_goes_without_a_ps():
+    assert [read_topology(counts).for_scheme("allreduce").ps for counts in ("0:2:0", "2:2:0")] == [0, 0]
+    assert read_topology("2:2:0").for_scheme("auto").ps == 2
+    with pytest.raises(BadInput, match="--scheme auto needs at least one ps"):
+        read_topology("0:2:0").for_scheme("auto")
+
+
 @given(st.text(st.sampled_from(" '\"$`\\;*中a\n"), min_size=1))
 def test_a_printed_command_means_the_same_in_a_shell(word):
     command = RoleCommand(CHIEF, ["sh", "-c", 'printf %s "$A|$0"', word], {"A": word}, [])

@@ -40,15 +40,15 @@ class Reference:
         batch = tuple(map(tf.constant, self.task.collate(self.corpus, clips)))
         return {name: value.numpy() for name, value in self._gradient(tensors, batch).items()}
 
-    def adam(self, weights, batches, state=None, beta1=0.9):
+    def adam(self, weights, batches, state=None, beta1=0.9, beta2=0.999):
         """The weights after a step on each batch. `state` carries the moments from call to call."""
         weights, state = dict(weights), {} if state is None else state
         for clips in batches:
             count = state["count"] = state.get("count", 0) + 1
-            rate = self.settings.learning_rate * (1 - 0.999**count) ** 0.5 / (1 - beta1**count)
+            rate = self.settings.learning_rate * (1 - beta2**count) ** 0.5 / (1 - beta1**count)
             for name, gradient in self.gradient(weights, clips).items():
                 first, second = state.get(name, (0, 0))
-                first, second = beta1 * first + (1 - beta1) * gradient, 0.999 * second + 0.001 * gradient**2
+                first, second = beta1 * first + (1 - beta1) * gradient, beta2 * second + (1 - beta2) * gradient**2
                 state[name] = first, second
                 weights[name] = weights[name] - rate * first / (np.sqrt(second) + self.settings.epsilon)
         return weights

@@ -56,7 +56,9 @@ def test_work_that_runs_twice_is_applied_once(speech):
     assert (run.scheme.state()[1]["updates"], run.feed.batches_served) == (BATCHES, BATCHES)
 
 
-@pytest.mark.parametrize(("model", "scheme"), [("deepspeech", "async"), ("bilstm", "sync"), ("deepspeech", "local")])
+@pytest.mark.parametrize(
+    ("model", "scheme"), [("deepspeech", "async"), ("bilstm", "sync"), ("deepspeech", "local"), ("bilstm", "allreduce")]
+)
 def test_new_lengths_and_sizes_are_not_traced_again(speech, monkeypatch, model, scheme):
     run = Run(speech, model=model, scheme=scheme, dropout_rate=0.1)
     run.task.evaluate(run.start, run.corpus, 46)
@@ -90,14 +92,15 @@ def test_momentum_falls_as_workers_are_added():
     assert beta1s == pytest.approx([0.9, 0.8, 0.6, 0])
 
 
-def test_only_unusually_stale_updates_are_damped():
-    assert damping(tf.constant([0, 4, 8, 40], tf.float64), workers=4).numpy() == pytest.approx([1, 1, 0.5, 0.1])
+def test_updates_shrink_with_the_root_of_usual_staleness_and_in_proportion_to_more():
+    shares = damping(tf.constant([0, 2, 8, 16, 80], tf.float64), workers=8)
+    assert shares.numpy() == pytest.approx([1, 1, 0.5, 0.25, 0.05])
 
 
 def test_staleness_counts_the_updates_between_pull_and_push_and_damps_the_step(speech):
     def update_from(others_updates):
         run = Run(speech)
-        collate, counter = run.task.collate, run.scheme._store._shards[0].updates
+        collate, counter = run.task.collate, run.scheme._shards[0].updates
         counter.assign(1e5)  # so that Adam's bias correction plays no part
 
         def while_others_update(*arguments):

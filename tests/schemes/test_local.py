@@ -1,51 +1,22 @@
 import itertools
+import threading
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 
+from ps_trainer.config.settings import Settings
+from ps_trainer.schemes import rounds
 from ps_trainer.schemes.backlog import Backlog
-from ps_trainer.schemes.codec import Codec
-from ps_trainer.schemes.local import round_steps
+from ps_trainer.schemes.base import Step
+from ps_trainer.schemes.local import Local
+from ps_trainer.schemes.outer import OuterStore
+from ps_trainer.schemes.round_tuning import RoundTuning
+from ps_trainer.schemes.rounds import longest_round, round_batches
 from tests.corpora import BATCHES
 from tests.schemes.running import Run, assert_close
-
-BITS = [1, 2, 4, 8, 32]
-
-
-@given(arrays(np.float32, st.integers(1, 600), elements=st.floats(-1e4, 1e4, width=32)), st.sampled_from(BITS))
-def test_a_message_and_its_remainder_make_the_vector_and_the_remainder_is_no_larger(vector, bits):
-    codec = Codec(len(vector), bits)
-    message, remainder = codec.encode(tf.constant(vector))
-    assert (message.dtype, message.shape) == (tf.uint8, codec.shape)
-    np.testing.assert_allclose(codec.decode(message) + remainder, vector, atol=1e-5 * np.abs(vector).max() + 1e-15)
-    assert np.linalg.norm(remainder) <= np.linalg.norm(vector) + 1e-15
-
-
-@pytest.mark.parametrize(("bits", "lost"), [(1, 0.37), (2, 0.125), (4, 0.013), (8, 0.0002), (32, 0)])
-def test_each_width_loses_no_more_than_theory_allows(bits, lost):
-    vector = np.random.default_rng(0).normal(size=25600).astype(np.float32)
-    codec = Codec(len(vector), bits)
-    assert np.square(codec.encode(tf.constant(vector))[1]).mean() <= lost
-    assert codec.nbytes <= len(vector) * (bits + 0.125) / 8
-
-
-@pytest.mark.parametrize("bits", [1, 2])
-def test_error_feedback_loses_nothing_over_time(bits):
-    generator, codec = np.random.default_rng(0), Codec(1000, bits)
-    drift = generator.standard_t(3, 1000)
-    vectors = (drift + generator.normal(size=(400, 1000))).astype(np.float32)
-    received, forgetful, remainder = np.zeros(1000), np.zeros(1000), tf.zeros([1000])
-    for vector in vectors:
-        message, remainder = codec.encode(vector + remainder)
-        received += codec.decode(message).numpy()
-        forgetful += codec.decode(codec.encode(tf.constant(vector))[0]).numpy()
-    total = vectors.sum(axis=0)
-    np.testing.assert_allclose(received + remainder, total, atol=0.05)
-    assert np.linalg.norm(received - total) < np.linalg.norm(forgetful - total) / 3
 
 
 def test_uncompressed_rounds_are_nesterovs_step_on_the_difference(speech):
@@ -53,7 +24,7 @@ def test_uncompressed_rounds_are_nesterovs_step_on_the_difference(speech):
     run.train(first=BATCHES - 6, epoch=50)
     weights, velocity, state = run.start, dict.fromkeys(run.start, 0), {}
     for batches in (run.plan[-6:-3], run.plan[-3:]):
-        trained = run.adam(weights, batches, state, beta1=0.8)
+        trained = run.adam(weights, batches, state, beta1=0.4)
         velocity = {name: 0.5 * velocity[name] + trained[name] - weights[name] for name in weights}
         weights = {name: trained[name] + 0.5 * velocity[name] for name in weights}
     assert_close(run.scheme.state()[0], weights, 1e-4)
@@ -63,7 +34,7 @@ def test_the_chiefs_copy_equals_the_ps_under_compression(speech):
     run = Run(speech, scheme="local", shards=3, devices=2)
     run.train()
     weights = np.concatenate([array.ravel() for array in run.scheme.state()[0].values()])
-    np.testing.assert_array_equal(weights, np.concatenate([part.numpy() for part in run.scheme.weights]))
+    np.testing.assert_array_equal(weights, np.concatenate([part.numpy() for part in run.scheme._store.weights]))
     assert not np.array_equal(run.scheme.state()[0]["output/bias"], run.start["output/bias"])
 
 
@@ -75,17 +46,101 @@ def test_batches_of_a_closure_that_ran_twice_are_trained_in_a_later_round(speech
     assert run.feed.batches_served == BATCHES + 4
 
 
-def test_rounds_start_short_grow_to_the_limit_and_divide_an_epoch_evenly():
-    assert [round_steps(done, 1000, most=50) for done in (0, 16, 160, 10**6)] == [1, 1, 10, 50]
-    assert round_steps(10**6, 52, most=50) == 26
+def test_steps_beside_a_pull_start_from_the_workers_own_copy_and_those_beside_a_push_travel_later(speech, monkeypatch):
+    monkeypatch.setattr(rounds, "_STEPS_FOR_ONE_OVERLAPPED", 3)
+    run = Run(speech, scheme="local", local_bits=32, local_steps=3, outer_momentum=0.5, shards=1)
+    run.train(first=BATCHES - 6, epoch=50)
+    batches, state = run.plan[-6:], {}
+
+    def train(weights, some):
+        return run.adam(weights, some, state, beta1=0.4)
+
+    # Only a worker that took part in the round before has a copy to train on while it pulls.
+    pushed = train(run.start, batches[:2])
+    first = {name: pushed[name] - run.start[name] for name in pushed}
+    shared = {name: run.start[name] + 1.5 * first[name] for name in pushed}
+    own = train(pushed, batches[2:4])
+    last = train({name: shared[name] + own[name] - pushed[name] for name in own}, batches[4:])
+    expected = {name: shared[name] + 1.5 * (last[name] - shared[name]) + 0.25 * first[name] for name in last}
+    assert_close(run.scheme.state()[0], expected, 1e-4)
+
+
+def test_a_pause_waits_for_the_steps_that_were_taken_beside_a_push(speech, monkeypatch):
+    monkeypatch.setattr(rounds, "_STEPS_FOR_ONE_OVERLAPPED", 3)
+    run, steps = Run(speech, scheme="local", local_bits=32, local_steps=6, shards=1), []
+    assert run.scheme.train(50, 0, lambda: bool(steps), steps.append) == 7
+    assert_close(run.scheme.state()[0], run.adam(run.start, run.plan[:7]), 1e-3)
+
+
+def test_a_worker_trains_while_its_pull_and_its_push_are_held_up(speech, monkeypatch):
+    """Each transfer waits for a batch that would be fetched only after it, if the two ran in turn."""
+    monkeypatch.setattr(rounds, "_STEPS_FOR_ONE_OVERLAPPED", 2)
+    fetched, awaited, seen = [threading.Event() for _ in range(BATCHES)], [3, 5, 7, 9], []
+
+    def wait(value):
+        if awaited:
+            seen.append(fetched[awaited.pop(0)].wait(30))
+        return value
+
+    def held_up(value):
+        return tf.ensure_shape(tf.numpy_function(wait, [value], value.dtype, stateful=False), value.shape)
+
+    push, last_change = OuterStore.push, OuterStore.last_change
+    monkeypatch.setattr(OuterStore, "push", lambda store, slot, difference: push(store, slot, held_up(difference)))
+    monkeypatch.setattr(OuterStore, "last_change", lambda store: held_up(last_change(store)))
+    monkeypatch.setattr(Local, "_apply_differences", lambda scheme: scheme._next_turn.assign(1))
+    run = Run(speech, scheme="local", local_steps=4, shards=1)
+    fetch = run.feed.fetch
+    run.feed.fetch = lambda epoch, upcoming: fetched[upcoming[0]].set() or fetch(epoch, upcoming)
+    run.train(epoch=50)
+    assert seen == [True] * 4
+
+
+def test_a_worker_that_missed_a_round_drops_what_it_had_not_pushed(speech, monkeypatch):
+    monkeypatch.setattr(rounds, "_STEPS_FOR_ONE_OVERLAPPED", 3)
+    run = Run(speech, scheme="local", local_bits=32, local_steps=3, shards=1)
+
+    def miss_a_round(_step):
+        run.scheme._round += 1
+
+    run.scheme.train(50, BATCHES - 6, lambda: False, miss_a_round)
+    batches, state = run.plan[-6:], {}
+    pushed = run.adam(run.start, batches[:2], state)
+    run.adam(pushed, batches[2:3], state)
+    assert_close(run.scheme.state()[0], run.adam(pushed, batches[3:], state), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("workers", "momentum", "beta1", "rate"), [(1, 0, 0.9, 1), (4, 0.7, 0.4, 1), (9, 0.7, 0.4, 1.5), (100, 0.7, 0.4, 2)]
+)
+def test_the_optimisers_are_tuned_to_the_number_of_workers(workers, momentum, beta1, rate):
+    tuning = RoundTuning(Settings(learning_rate=1), workers)
+    assert (tuning.momentum, tuning.adam.beta1, tuning.rate(epoch=1, batch=0, batches=10)) == (momentum, beta1, rate)
+    assert tuning.adam.beta2 == 0.999**workers
+
+
+def test_rounds_start_short_and_grow_to_the_limit_more_slowly_with_more_workers():
+    assert [longest_round(done, workers=2, most=50) for done in (0, 8, 208, 10**6)] == [1, 1, 26, 50]
+    assert longest_round(240, workers=12, most=50) == 5
+
+
+@given(st.integers(1, 500), st.integers(1, 24), st.integers(1, 60))
+def test_rounds_divide_an_epoch_evenly_and_leave_no_worker_without_a_batch(batches, abreast, longest):
+    sizes = []
+    while left := batches - sum(sizes):
+        sizes.append(round_batches(left, abreast, longest))
+    steps = [size // abreast for size in sizes]
+    assert min(sizes) >= min(batches, abreast)
+    assert max(steps) <= longest and max(steps) - min(steps) <= 1
 
 
 @given(st.integers(0, 50), st.integers(1, 9), st.integers(0, 20), st.randoms(use_true_random=False))
-def test_whatever_is_given_back_all_before_the_position_ends_up_trained(count, size, pause_after, chance):
+def test_whatever_is_left_untrained_all_before_the_position_ends_up_trained(count, size, pause_after, chance):
     asked, trained = itertools.count(), []
     backlog = Backlog(range(5, 5 + count), lambda: next(asked) >= pause_after)
     while taken := backlog.take(size):
         failed = chance.sample(taken, chance.randrange(len(taken)))
-        backlog.give_back(failed)
-        trained += set(taken) - set(failed)
-    assert sorted(trained) == list(range(5, backlog.position))
+        backlog.settle(
+            taken, [Step(batch, 0, 1, 0.0, True, 0.0, 0) for batch in set(taken) - set(failed)], trained.append
+        )
+    assert sorted(step.batch for step in trained) == list(range(5, backlog.position))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ps_trainer.config.settings import Settings
-from ps_trainer.schemes import precision
+from ps_trainer.schemes import precision, timing
 from ps_trainer.schemes.assignments import Assignments
 from ps_trainer.schemes.base import Hardware, common_hardware
 from ps_trainer.schemes.feed import Feed
@@ -75,7 +75,7 @@ def test_bfloat16_instructions_are_recognised(tmp_path, flags, expected):
 @pytest.mark.parametrize(("bfloat16_seconds", "expected"), [(0.5, "bfloat16"), (0.95, "float32"), (3, "float32")])
 def test_auto_takes_bfloat16_only_where_it_is_clearly_faster(speech, monkeypatch, bfloat16_seconds, expected):
     clock = itertools.accumulate([0, 1] * 4 + [0, bfloat16_seconds] * 4)
-    monkeypatch.setattr(precision, "perf_counter", lambda: next(clock))
+    monkeypatch.setattr(timing, "perf_counter", lambda: next(clock))
     monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: True)
     settings = tiny_settings(speech)
     task = create_task(settings)

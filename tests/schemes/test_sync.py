@@ -44,7 +44,7 @@ def test_with_a_backup_the_epoch_is_whole_without_a_stalled_worker_whose_late_gr
     pairs = [
         np.concatenate([run.plan[step.batch] for step in pair]) for pair in zip(steps[::2], steps[1::2], strict=True)
     ]
-    assert_close(run.scheme.state()[0], run.adam(run.start, pairs), 1e-3)
+    assert_close(run.scheme.state()[0], run.adam(run.start, pairs, beta2=0.999**2), 1e-3)
 
 
 @pytest.mark.parametrize(("rule", "full"), [("sqrt", 3), ("linear", 9), ("none", 1)])
