@@ -66,7 +66,7 @@ COMMANDS = (
         "launch",
         "[P:W:G|CLUSTER.yaml] [OPTIONS]",
         "Start a chief, P ps tasks and W workers with G GPUs each on this host (1:2:0 unless given). "
-        "With no data, run the demo.",
+        "With no data, run the demo. For a cluster file that lists hosts, print the command for each.",
         "launching:launch",
         ("dry_run", *_FOR_A_LAUNCHER),
         range(2),

@@ -13,9 +13,11 @@ from ps_trainer.cluster.discovery import uses_host_flags
 from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput
+from ps_trainer.launch.by_hand import by_hand_commands
+from ps_trainer.launch.command import RoleCommand
 from ps_trainer.launch.job import run_job
 from ps_trainer.launch.local import local_commands
-from ps_trainer.launch.topology import read_topology
+from ps_trainer.launch.topology import SeveralHosts, read_topology
 from ps_trainer.processes import stop_request
 from ps_trainer.report import console
 
@@ -29,19 +31,27 @@ def launch(arguments: Arguments, options: CommandOptions) -> int:
         settings = arguments.settings()
     if uses_host_flags(settings):
         raise BadInput("The launcher chooses the addresses and roles. Remove the host keys from the --config file.")
-    checks.check_for_chief(settings)
 
     topology = topology.for_scheme(settings.scheme)
+    if isinstance(topology, SeveralHosts):
+        checks.require(settings, "train_files", "checkpoint_dir")  # the files themselves are on other machines
+        console.write(sys.stdout, "# Run each command on its host, in a shell of its own, in any order.")
+        return _print(by_hand_commands(topology, arguments.for_train(), chief_gpu=settings.chief_gpu))
+    checks.check_for_chief(settings)
     commands = local_commands(topology, arguments.for_train(), chief_gpu=settings.chief_gpu, dry_run=options.dry_run)
     if options.dry_run:
-        console.write(sys.stdout, "\n".join(f"# {command.role}\n{command}" for command in commands))
-        return 0
+        return _print(commands)
     if is_demo:
         console.say("No data was given, so this is the demo: spoken commands, in synthetic speech.")
     exit_code = run_job(commands)
     if is_demo and exit_code == 0:
         _show_a_transcription(settings)
     return exit_code
+
+
+def _print(commands: list[RoleCommand]) -> int:
+    console.write(sys.stdout, "\n".join(f"# {command.heading}\n{command}" for command in commands))
+    return 0
 
 
 def _show_a_transcription(settings: Settings) -> None:

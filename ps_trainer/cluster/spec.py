@@ -12,6 +12,11 @@ JOBS = ("chief", "ps", "worker")
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<name>[A-Za-z0-9_.-]+)):(?P<port>[0-9]{1,5})")
 
 
+def is_host(text: str) -> bool:
+    """A name or an IP address, with no port or brackets."""
+    return bool(_ADDRESS.fullmatch(f"[{text}]:1" if text.count(":") > 1 else f"{text}:1"))
+
+
 class Address(NamedTuple):
     host: str
     port: int

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import IO, TextIO
 
 from ps_trainer.errors import Failure
-from ps_trainer.launch.local import RoleCommand
+from ps_trainer.launch.command import RoleCommand
 from ps_trainer.processes import ANOTHER_ROLE_FAILED, LAUNCHER_PID, shell_exit_code, stop_request, stop_signals_held
 from ps_trainer.report import console
 

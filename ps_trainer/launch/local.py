@@ -1,31 +1,18 @@
 """A cluster on this host: the command for each of its roles."""
 
 import os
-import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ps_trainer.cluster.ports import free_ports
 from ps_trainer.cluster.spec import CHIEF, Address, Cluster, Role
+from ps_trainer.launch.command import RoleCommand
 from ps_trainer.launch.resources import count_gpus, share_cores, share_gpus
-from ps_trainer.launch.topology import Topology
+from ps_trainer.launch.topology import OneHost
 from ps_trainer.processes import usable_cores
 
 
-@dataclass(frozen=True)
-class RoleCommand:
-    role: Role
-    arguments: list[str]
-    environment: dict[str, str]  # on top of the launcher's own
-    cores: list[int]
-
-    def __str__(self) -> str:
-        variables = [f"{name}={shlex.quote(value)}" for name, value in self.environment.items()]
-        return " ".join([*variables, shlex.join(self.arguments)])
-
-
-def local_commands(topology: Topology, options: Sequence[str], *, chief_gpu: bool, dry_run: bool) -> list[RoleCommand]:
+def local_commands(topology: OneHost, options: Sequence[str], *, chief_gpu: bool, dry_run: bool) -> list[RoleCommand]:
     """The chief's comes first."""
     workers = [Role("worker", index) for index in range(topology.workers)]
     roles = [CHIEF, *(Role("ps", index) for index in range(topology.ps)), *workers]

@@ -7,10 +7,12 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from ps_trainer.cluster.ports import free_ports
 from tests.corpora import BATCHES, TRAIN_CLIPS, copy_demo, tiny_flags
 from tests.processes import Processes, contents, events, last_arrays, local_jobs, summary, wait_until
 
@@ -138,6 +140,17 @@ def test_with_host_flags_and_no_chief_worker_0_runs_it(processes, speech, tmp_pa
     assert "[worker 0] Done" in worker.stdout
     assert summary(tmp_path / "run")["steps"] == 2 * BATCHES
     assert not processes.alive()
+
+
+def test_the_commands_printed_for_a_cluster_file_train_when_pasted(processes, speech, tmp_path):
+    port = free_ports(1)[0]
+    (tmp_path / "lab.yaml").write_text(f"launcher: by-hand\nhosts: [localhost]\nport: {port}")
+    flags = tiny_flags(speech, epochs=1, scheme="allreduce", checkpoint_dir="a run's $HOME")
+    lines = processes.run("launch", "lab.yaml", *flags).stdout.splitlines()
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    shells = [processes.start("-c", line, program=["sh"], env=path) for line in lines if not line.startswith("#")]
+    assert [shell.wait().stderr for shell in shells] == ["", ""]
+    assert summary(tmp_path / "a run's $HOME")["samples"] == TRAIN_CLIPS
 
 
 def test_a_worker_that_disagrees_is_refused_and_every_role_ends(processes, speech, tmp_path):

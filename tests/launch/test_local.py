@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from ps_trainer.cluster.spec import CHIEF
 from ps_trainer.errors import BadInput
-from ps_trainer.launch.local import RoleCommand, local_commands
+from ps_trainer.launch.command import RoleCommand
+from ps_trainer.launch.local import local_commands
 from ps_trainer.launch.resources import share_cores, share_gpus
 from ps_trainer.launch.topology import read_topology
 
@@ -47,5 +48,5 @@ def test_only_allreduce_goes_without_a_ps():
 
 @given(st.text(st.sampled_from(" '\"$`\\;*中a\n"), min_size=1))
 def test_a_printed_command_means_the_same_in_a_shell(word):
-    command = RoleCommand(CHIEF, ["sh", "-c", 'printf %s "$A|$0"', word], {"A": word}, [])
+    command = RoleCommand(CHIEF, ["sh", "-c", 'printf %s "$A|$0"', word], {"A": word})
     assert subprocess.check_output(str(command), shell=True).decode() == f"{word}|{word}"
