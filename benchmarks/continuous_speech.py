@@ -1,6 +1,6 @@
 """Accuracy of bilstm on AN4 at 100 Mbit/s with default scheme settings, and the time that it takes to get there.
 
-It needs root and iproute2. One process, one worker and two workers take turns, with a core a worker. Six are not timed.
+It needs root and iproute2. One worker and two workers take turns, with a core a worker. The others are not timed.
 """
 
 from contextlib import ExitStack
@@ -12,10 +12,8 @@ import plots
 from hosts import role_commands, shaped_cluster
 from turns import OUR_START_LINE, Contender, take_turns
 
-from ps_trainer.processes import usable_cores
-
 RATE, EPOCHS, MARGIN = "100mbit", 30, 0.02
-ALONE = "one process"
+ALONE, SIX = "one process", "6 workers"
 TIMED = {"1 worker": 1, "2 workers": 2}
 
 
@@ -33,37 +31,39 @@ def train(folder: Path) -> list[object]:
     ]
 
 
-def course(contender: Contender, folder: Path) -> dict[str, Any]:
+def course(folder: Path) -> dict[str, Any]:
     cers = [event["dev"]["cer"] for event in harness.events(folder, "epoch_end")]
-    start, choice = contender.times(OUR_START_LINE)[0], harness.summary(folder)["choice"]
-    return {"cer": cers, "start": start, "seconds": contender.times(), "choice": choice}
+    return {"cer": cers, "choice": harness.summary(folder)["choice"]}
 
 
 def timed(folder: Path) -> dict[str, Any]:
-    contenders = {ALONE: Contender([harness.on_cores(usable_cores()[-1:], train(folder / ALONE))], turn_seconds=4)}
+    contenders = {}
     with ExitStack() as stack:
         for name, workers in TIMED.items():
             hosts = stack.enter_context(shaped_cluster(1, workers, RATE))
             contenders[name] = Contender(role_commands(hosts, train(folder / name)), turn_seconds=4 / workers)
         take_turns(contenders, first_until=OUR_START_LINE)
-    return {name: course(contender, folder / name) for name, contender in contenders.items()}
+    return {
+        name: {**course(folder / name), "start": contender.times(OUR_START_LINE)[0], "seconds": contender.times()}
+        for name, contender in contenders.items()
+    }
 
 
-def six_workers(folder: Path) -> dict[str, Any]:
+def untimed(folder: Path) -> dict[str, Any]:
     with shaped_cluster(1, 6, RATE) as hosts:
-        cluster = Contender(role_commands(hosts, train(folder)), turn_seconds=5)
-        take_turns({"6 workers": cluster}, first_until=OUR_START_LINE)
-    return {"6 workers": course(cluster, folder)}
+        take_turns({"all": Contender([*role_commands(hosts, train(folder / SIX)), train(folder / ALONE)])})
+    return {name: course(folder / name) for name in (ALONE, SIX)}
 
 
-runs = harness.stored("timed", timed) | harness.stored("six-workers", six_workers)
+runs = harness.stored("timed", timed) | harness.stored("untimed", untimed)
+runs = {name: runs[name] for name in (ALONE, *TIMED, SIX)}
 best = min(runs[ALONE]["cer"])
 
 
 def row(name: str, run: dict[str, Any]) -> list[object]:
     choice = f"{run['choice']['scheme']}, K = {run['choice']['local_steps']}" if run["choice"] else ""
     reached = next((index for index, cer in enumerate(run["cer"]) if cer <= best + MARGIN), None)
-    is_timed = reached is not None and name in (ALONE, *TIMED)
+    is_timed = reached is not None and name in TIMED
     return [
         *(name, choice, f"{min(run['cer']):.1%}", 1 + run["cer"].index(min(run["cer"])), f"{run['cer'][-1]:.1%}"),
         "never" if reached is None else reached + 1,
@@ -89,7 +89,7 @@ with plots.figure("continuous-speech", panels=2) as (by_epoch, by_time):
     for name, run in runs.items():
         percents = [100 * cer for cer in run["cer"]]
         (line,) = by_epoch.plot(range(1, EPOCHS + 1), percents, label=name)
-        if name in (ALONE, *TIMED):
+        if name in TIMED:
             by_time.plot(run["seconds"], percents, color=line.get_color())
     for axes in (by_epoch, by_time):
         axes.axhline(100 * (best + MARGIN), color="grey", linestyle=":")

@@ -35,7 +35,7 @@ class Local:
         self.weights_on, self.moved_bytes = [part.device for part in self._store.weights], 0
         self._tuning = RoundTuning(settings, self._workers)
         # The chief follows the changes as a worker does. Pulling snapshots would cost more than all of the training.
-        self._chiefs_copy = tf.Variable(vector)
+        self._chiefs_copy, self._model = tf.Variable(vector), tf.Variable(vector)
         self._next_turn = self._workforce.variable(np.int64(self._workers), 0)
         self._round, self._name = 0, new_name()
         self._lanes = ThreadPoolExecutor(self._workers)
@@ -65,7 +65,7 @@ class Local:
 
     def state(self) -> tuple[Arrays, Arrays]:
         """The optimisers' state stays where it is, and starts afresh when a run resumes."""
-        return self._stepper.layout.arrays(self._chiefs_copy.numpy()), self._stepper.loss_scale.state()
+        return self._stepper.layout.arrays(self._model.numpy()), self._stepper.loss_scale.state()
 
     def _run_round(self, epoch: int, numbers: list[int], while_pulling: int, while_pushing: int) -> list[Step]:
         turns = len(numbers[:: self._stepper.devices])
@@ -82,7 +82,9 @@ class Local:
     def _apply_differences(self) -> None:
         self._store.apply(self._tuning.momentum)
         self._next_turn.assign(self._workers, read_value=False)
-        self._chiefs_copy.assign_add(self._store.last_change(), read_value=False)
+        # Workers start from Nesterov's look-ahead, `model + momentum * velocity`. The model itself scores better.
+        ahead, momentum = self._chiefs_copy.assign_add(self._store.last_change()), self._tuning.momentum
+        self._model.assign((ahead + momentum * self._model) / (1 + momentum), read_value=False)
 
     def _train_copy(
         self,

@@ -37,9 +37,7 @@ def test_an_uncompressed_local_round_on_two_workers_gives_the_update_of_its_form
     apart = [worker["steps"] for worker in summary(tmp_path / "run")["workers"]] == [1, 1]
     one_adam = None if apart else {}
     copies = [reference.adam(reference.start, [batch], one_adam, 0.4, 0.999**2) for batch in reference.plan]
-    change = {
-        name: 1.5 * np.mean([copy[name] - start for copy in copies], 0) for name, start in reference.start.items()
-    }
+    change = {name: np.mean([copy[name] - start for copy in copies], 0) for name, start in reference.start.items()}
     found = weights_in(tmp_path / "run")
     assert_close({name: found[name] - start for name, start in reference.start.items()}, change, 1e-3)
 

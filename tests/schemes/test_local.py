@@ -19,6 +19,10 @@ from tests.corpora import BATCHES
 from tests.schemes.running import Run, assert_close
 
 
+def on_the_ps(run):
+    return run.scheme._stepper.layout.arrays(np.concatenate([part.numpy() for part in run.scheme._store.weights]))
+
+
 def test_uncompressed_rounds_are_nesterovs_step_on_the_difference(speech):
     run = Run(speech, scheme="local", local_bits=32, local_steps=3, outer_momentum=0.5, shards=2)
     run.train(first=BATCHES - 6, epoch=50)
@@ -27,14 +31,14 @@ def test_uncompressed_rounds_are_nesterovs_step_on_the_difference(speech):
         trained = run.adam(weights, batches, state, beta1=0.4)
         velocity = {name: 0.5 * velocity[name] + trained[name] - weights[name] for name in weights}
         weights = {name: trained[name] + 0.5 * velocity[name] for name in weights}
-    assert_close(run.scheme.state()[0], weights, 1e-4)
+    assert_close(on_the_ps(run), weights, 1e-4)
+    assert_close(run.scheme.state()[0], {name: weights[name] - 0.5 * velocity[name] for name in weights}, 1e-4)
 
 
 def test_the_chiefs_copy_equals_the_ps_under_compression(speech):
     run = Run(speech, scheme="local", shards=3, devices=2)
     run.train()
-    weights = np.concatenate([array.ravel() for array in run.scheme.state()[0].values()])
-    np.testing.assert_array_equal(weights, np.concatenate([part.numpy() for part in run.scheme._store.weights]))
+    np.testing.assert_equal(run.scheme.state()[0], on_the_ps(run))
     assert not np.array_equal(run.scheme.state()[0]["output/bias"], run.start["output/bias"])
 
 
@@ -62,7 +66,7 @@ def test_steps_beside_a_pull_start_from_the_workers_own_copy_and_those_beside_a_
     own = train(pushed, batches[2:4])
     last = train({name: shared[name] + own[name] - pushed[name] for name in own}, batches[4:])
     expected = {name: shared[name] + 1.5 * (last[name] - shared[name]) + 0.25 * first[name] for name in last}
-    assert_close(run.scheme.state()[0], expected, 1e-4)
+    assert_close(on_the_ps(run), expected, 1e-4)
 
 
 def test_a_pause_waits_for_the_steps_that_were_taken_beside_a_push(speech, monkeypatch):
