@@ -4,7 +4,6 @@ It needs root and iproute2. The model's inputs are what `auto` measures at each 
 """
 
 import dataclasses
-import statistics
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ import plots
 from hosts import role_commands, shaped_cluster
 from turns import OUR_START_LINE, Contender
 
-from ps_trainer.processes import usable_cores
 from ps_trainer.schemes.cost_model import Costs
 
 RATES = {"no limit": None, "1 Gbit/s": "1gbit", "100 Mbit/s": "100mbit"}
@@ -39,18 +37,10 @@ def choice(ps: int, rate: str, folder: Path) -> Any:
     return harness.events(folder, "run_start")[0]["choice"]
 
 
-def ideal_epoch_seconds(folder: Path) -> float:
-    """For two processes together, from the second epoch of each."""
-    commands = [harness.on_cores([core], train(folder / str(core))) for core in usable_cores()[:2]]
-    with Contender(commands) as pair:
-        pair.run_until(r"Epoch 2/", lines=2)
-    return 1 / sum(1 / (ends[1] - ends[0]) for ends in (pair.times(command=index) for index in (0, 1)))
-
-
-def epoch_seconds(scheme: str, ps: int, rates: list[str], folder: Path) -> dict[str, float]:
+def epoch_seconds(scheme: str, ps: int, workers: int, rates: list[str], folder: Path) -> dict[str, float]:
     """After an epoch to warm up, the links are changed under the running cluster for one epoch each."""
     command = train(folder, f"--scheme={scheme}", f"--local_steps={LOCAL_STEPS}")
-    with shaped_cluster(ps, 2, None) as hosts, Contender(role_commands(hosts, command)) as cluster:
+    with shaped_cluster(ps, workers, None) as hosts, Contender(role_commands(hosts, command)) as cluster:
         cluster.run_until()
         for epoch, rate in enumerate(rates, start=2):
             for host in hosts.values():
@@ -59,17 +49,16 @@ def epoch_seconds(scheme: str, ps: int, rates: list[str], folder: Path) -> dict[
     return dict(zip(rates, cluster.epoch_seconds, strict=True))
 
 
-clusters = [(scheme, int(scheme != "allreduce"), list(RATES)) for scheme in MODELS]
-clusters.insert(2, ("sync", 2, [SLOWEST]))
+clusters = [(scheme, int(scheme != "allreduce"), 2, list(RATES)) for scheme in MODELS]
+clusters += [("sync", ps, workers, [SLOWEST]) for ps, workers in [(2, 2), (1, 4), (2, 4)]]
 choices = {
     (ps, rate): harness.stored(f"auto-{ps}-{RATES[rate]}", partial(choice, ps, rate))
     for ps, rate in [*((1, rate) for rate in RATES), (2, SLOWEST)]
 }
-ideals = [harness.stored("ideal-before", ideal_epoch_seconds)]
 seconds = {
-    cluster[:2]: harness.stored(f"{cluster[0]}-{cluster[1]}", partial(epoch_seconds, *cluster)) for cluster in clusters
+    cluster[:3]: harness.stored("-".join(map(str, cluster[:3])), partial(epoch_seconds, *cluster))
+    for cluster in clusters
 }
-ideals.append(harness.stored("ideal-after", ideal_epoch_seconds))
 
 
 def costs_at(ps: int, rate: str) -> Costs:
@@ -77,31 +66,37 @@ def costs_at(ps: int, rate: str) -> Costs:
     return Costs(**{field.name: field.type(measured[field.name]) for field in dataclasses.fields(Costs)})
 
 
+def predicted_seconds(scheme: str, costs: Costs) -> float:
+    return costs.epoch_steps * costs.step_seconds / MODELS[scheme](costs)
+
+
 points = [
-    (scheme, ps, rate, statistics.mean(ideals) / taken, MODELS[scheme](costs_at(ps, rate)))
-    for (scheme, ps), epochs in seconds.items()
+    (scheme, ps, rate, taken, predicted_seconds(scheme, costs_at(ps, rate)))
+    for (scheme, ps, workers), epochs in seconds.items()
     for rate, taken in epochs.items()
+    if workers == 2
 ]
 harness.print_table(
-    ["scheme", "ps tasks", "link", "measured", "model"],
-    [(*point[:3], f"{point[3]:.0%}", f"{point[4]:.0%}") for point in points],
+    ["scheme", "ps tasks", "link", "seconds an epoch", "the model's", "its error"],
+    [(*point, f"{taken:.1f}", f"{model:.1f}", f"{model / taken - 1:+.0%}") for *point, taken, model in points],
 )
-print(f"An ideal epoch took {ideals[0]:.1f} s before and {ideals[1]:.1f} s after.")
-print(
-    f"sync on two ps tasks: {seconds['sync', 1][SLOWEST] / seconds['sync', 2][SLOWEST]:.2f}x the steps a second of one."
+pairs = {workers: [seconds["sync", ps, workers][SLOWEST] for ps in (1, 2)] for workers in (2, 4)}
+harness.print_table(
+    ["workers", "seconds an epoch, one ps", "two", "steps a second, two over one"],
+    [(workers, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}x") for workers, (one, two) in pairs.items()],
 )
 for (ps, rate), each in choices.items():
     print(f"{ps} ps, {rate}: {each['why']}")
 
 with plots.figure("link-speeds") as (axes,):
     megabits = {rate: 8e-6 * costs_at(1, rate).bandwidth for rate in RATES}
-    sweep = [50 * 1.1**power for power in range(62)]
-    for scheme, model in MODELS.items():
-        curve = [100 * model(dataclasses.replace(costs_at(1, SLOWEST), bandwidth=speed / 8e-6)) for speed in sweep]
+    sweep = [80 * 1.1**power for power in range(53)]
+    links = [dataclasses.replace(costs_at(1, SLOWEST), bandwidth=speed / 8e-6) for speed in sweep]
+    for scheme, colour in plots.COLOURS.items():
         label = f"local, K = {LOCAL_STEPS}" if scheme == "local" else scheme
-        axes.plot(sweep, curve, color=plots.COLOURS[scheme], label=label)
-        dots = [(megabits[rate], 100 * share) for name, ps, rate, share, _ in points if name == scheme and ps < 2]
-        axes.scatter(*zip(*dots, strict=True), color=plots.COLOURS[scheme])
-    axes.set(xscale="log", xlabel="link, Mbit/s", ylabel="% of ideal speed", ylim=(0, 100))
+        axes.plot(sweep, [predicted_seconds(scheme, costs) for costs in links], color=colour, label=label)
+        dots = [(megabits[rate], taken) for name, ps, rate, taken, _ in points if name == scheme and ps < 2]
+        axes.scatter(*zip(*dots, strict=True), color=colour)
+    axes.set(xscale="log", xlabel="link, Mbit/s", ylabel="seconds an epoch", ylim=(0, None))
     axes.set_title("Two workers: the model (lines) and measurements (dots)")
-    axes.legend(loc="lower right")
+    axes.legend()
