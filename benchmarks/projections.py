@@ -6,7 +6,7 @@ import harness
 import plots
 
 from ps_trainer.config.settings import Settings
-from ps_trainer.schemes import auto
+from ps_trainer.schemes import auto, rounds
 from ps_trainer.schemes.cost_model import Costs
 
 GIGABIT = 0.94e9 / 8  # after the packets' headers
@@ -35,6 +35,15 @@ def shares(costs: Costs) -> dict[str, float]:
     return {"local": local, "async": costs.asynchronous(), "sync": costs.synchronous(), "allreduce": costs.all_reduce()}
 
 
+def local_from_the_start(costs: Costs, epochs: int = 30) -> float:
+    """With the short rounds of the run's beginning."""
+    most, done, taken = auto.shortest_good_round(costs), 0, 0.0
+    while done < epochs * costs.epoch_steps:
+        steps = rounds.longest_round(done, costs.workers, most)
+        done, taken = done + steps, taken + steps / costs.local(steps)
+    return done / taken
+
+
 # Workers, GPUs on each, ps tasks, and a link's bytes a second. gRPC is taken to get 20 Gbit/s out of InfiniBand.
 CLUSTERS = {"6 x 2 GPUs, gigabit, 1 ps": (6, 2, 1, GIGABIT), "32 x 6 GPUs, InfiniBand, 8 ps": (32, 6, 8, 20e9 / 8)}
 rows = []
@@ -44,8 +53,9 @@ for name, shape in CLUSTERS.items():
         costs = replace(costs, step_seconds=slower * costs.step_seconds, slowest_seconds=slower * costs.step_seconds)
         choice = auto.choose(costs, Settings(), {})
         chosen = f"local, K = {choice.local_steps}" if choice.local_steps else choice.scheme
-        rows.append([name, f"{costs.step_seconds:g}", *(f"{share:.0%}" for share in shares(costs).values()), chosen])
-harness.print_table(["cluster", "seconds a step", *plots.COLOURS, "auto"], rows)
+        figures = (local_from_the_start(costs), *shares(costs).values())
+        rows.append([name, f"{costs.step_seconds:g}", *(f"{share:.0%}" for share in figures), chosen])
+harness.print_table(["cluster", "seconds a step", "local, first 30 epochs", *plots.COLOURS, "auto"], rows)
 
 with plots.figure("projections", panels=len(CLUSTERS)) as panels:
     for axes, (name, (most, *rest)) in zip(panels, CLUSTERS.items(), strict=True):
