@@ -10,7 +10,7 @@ SEEDS = (4568, 1, 2)
 
 def train(seed: int, folder: Path) -> list[object]:
     files = [f"--{split}_files={corpus('fsdd')}/{split}.csv" for split in ("train", "dev", "test")]
-    options = [f"--config={DIGITS_RECIPE}", f"--random_seed={seed}", f"--export_dir={folder}/export"]
+    options = [f"--config={DIGITS_RECIPE}", "--scheme=async", f"--random_seed={seed}", f"--export_dir={folder}/export"]
     seconds, _ = run([*PROGRAM, "launch", "1:2:0", *files, *options, *own_folders(folder)])
     result = summary(folder)
     rates = (result["dev"]["wer"], result["test"]["wer"], result["test"]["cer"])

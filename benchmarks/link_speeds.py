@@ -13,6 +13,7 @@ import plots
 from hosts import role_commands, shaped_cluster
 from turns import OUR_START_LINE, Contender
 
+from ps_trainer.cluster.spec import JOBS
 from ps_trainer.schemes.cost_model import Costs
 
 RATES = {"no limit": None, "1 Gbit/s": "1gbit", "100 Mbit/s": "100mbit"}
@@ -37,14 +38,16 @@ def choice(ps: int, rate: str, folder: Path) -> Any:
     return harness.events(folder, "run_start")[0]["choice"]
 
 
-def epoch_seconds(scheme: str, ps: int, workers: int, rates: list[str], folder: Path) -> dict[str, float]:
+def epoch_seconds(
+    scheme: str, ps: int, workers: int, rates: list[str], folder: Path, shaped: tuple[str, ...] = JOBS
+) -> dict[str, float]:
     """After an epoch to warm up, the links are changed under the running cluster for one epoch each."""
     command = train(folder, f"--scheme={scheme}", f"--local_steps={LOCAL_STEPS}")
     with shaped_cluster(ps, workers, None) as hosts, Contender(role_commands(hosts, command)) as cluster:
         cluster.run_until()
         for epoch, rate in enumerate(rates, start=2):
-            for host in hosts.values():
-                host.shape(RATES[rate])
+            for role, host in hosts.items():
+                host.shape(RATES[rate] if role.job in shaped else None)
             cluster.run_until(lines=epoch)
     return dict(zip(rates, cluster.epoch_seconds, strict=True))
 
@@ -80,10 +83,14 @@ harness.print_table(
     ["scheme", "ps tasks", "link", "seconds an epoch", "the model's", "its error"],
     [(*point, f"{taken:.1f}", f"{model:.1f}", f"{model / taken - 1:+.0%}") for *point, taken, model in points],
 )
-pairs = {workers: [seconds["sync", ps, workers][SLOWEST] for ps in (1, 2)] for workers in (2, 4)}
+pairs = {(workers, "all"): [seconds["sync", ps, workers][SLOWEST] for ps in (1, 2)] for workers in (2, 4)}
+pairs[2, "the ps tasks'"] = [
+    harness.stored(f"ps-links-{ps}", partial(epoch_seconds, "sync", ps, 2, [SLOWEST], shaped=("ps",)))[SLOWEST]
+    for ps in (1, 2)
+]
 harness.print_table(
-    ["workers", "seconds an epoch, one ps", "two", "steps a second, two over one"],
-    [(workers, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}x") for workers, (one, two) in pairs.items()],
+    ["workers", "shaped links", "seconds an epoch, one ps", "two", "steps a second, two over one"],
+    [(*setup, f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}x") for setup, (one, two) in pairs.items()],
 )
 for (ps, rate), each in choices.items():
     print(f"{ps} ps, {rate}: {each['why']}")
