@@ -26,8 +26,7 @@ def start_tensorflow(*, gpus: bool = True, keepalive: bool = False) -> None:
     options = [_NO_PROXY, _KEEPALIVE if keepalive else "", os.environ.get("TF_GRPC_DEFAULT_OPTIONS", "")]
     os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, options))
     _keep_freed_memory()
-    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         _import_quietly()
 

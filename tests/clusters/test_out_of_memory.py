@@ -1,5 +1,6 @@
 """Memory really runs out here, under a limit on the process that trains."""
 
+import signal
 import sys
 
 import psutil
@@ -30,7 +31,9 @@ def flags(speech, tmp_path):
 def test_a_worker_that_cannot_allocate_is_named_with_a_batch_size_to_try(processes, flags, tmp_path):
     jobs = local_jobs(chief=1, ps=1, worker=1)
     ps = processes.start_role(jobs, "ps", 0)
-    worker = processes.start_role(jobs, "worker", 0, *flags).wait_for_text("Ready")
+    # oneDNN, which TensorFlow uses on some CPUs, crashes where an allocation fails. That is the next test's case.
+    plain = {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    worker = processes.start_role(jobs, "worker", 0, *flags, env=plain).wait_for_text("Ready")
     (trainer,) = psutil.Process(worker.popen.pid).children()
     trainer.rlimit(psutil.RLIMIT_AS, [trainer.memory_info().vms + SPARE_BYTES] * 2)
     chief = processes.start_role(jobs, "chief", 0, *flags)
@@ -39,6 +42,14 @@ def test_a_worker_that_cannot_allocate_is_named_with_a_batch_size_to_try(process
     assert "Worker 0 ran out of memory with --train_batch_size 256. Try --train_batch_size 128" in chief.stderr
     assert "checkpoint" not in chief.stderr
     assert summary(tmp_path / "run")["status"] == "failed"
+
+
+def test_a_crash_under_an_address_space_limit_is_put_down_to_it(processes, speech):
+    run = processes.start("train", *tiny_flags(speech, checkpoint_dir="run"))
+    command = psutil.Process(run.popen.pid)
+    command.rlimit(psutil.RLIMIT_AS, [1 << 40] * 2)
+    wait_until(command.children, "the process that trains")[0].send_signal(signal.SIGSEGV)
+    assert "The likely cause is `ulimit -v`. This process ran out of memory" in run.wait(1).stderr
 
 
 def test_a_model_too_large_to_make_is_reported_as_memory(processes, speech):
