@@ -25,8 +25,18 @@ class Interrupted(BaseException):
         self.exit_code = 128 + signal_number
 
 
+class StartAgain(BaseException):
+    """This role's TensorFlow process ends, and its command starts another. Users never see these exit codes."""
+
+    PLANNED, CRASHED = 75, 76
+
+    def __init__(self, reason: str, *, is_crash: bool = False) -> None:
+        super().__init__(reason)
+        self.exit_code = self.CRASHED if is_crash else self.PLANNED
+
+
 def exit_code_of(error: BaseException) -> int:
-    return error.exit_code if isinstance(error, Failure | Interrupted) else 1
+    return error.exit_code if isinstance(error, Failure | Interrupted | StartAgain) else 1
 
 
 def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -2,11 +2,16 @@
 
 import os
 import signal
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import TypeVar
 
 from ps_trainer.errors import Failure, Interrupted
+
+Result = TypeVar("Result")
 
 ANOTHER_ROLE_FAILED = signal.SIGUSR2  # from the launcher to the chief: save and stop, as a failure
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP, ANOTHER_ROLE_FAILED)
@@ -65,6 +70,26 @@ def stop_signals_held() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def in_background(call: Callable[[], Result]) -> Future[Result]:
+    """In a thread that nothing waits for, so the call may never return."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
+
+
+def die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def shell_exit_code(return_code: int) -> int:

@@ -13,7 +13,7 @@ from ps_trainer import __version__
 from ps_trainer.artifacts.checkpoints import Checkpoints
 from ps_trainer.artifacts.state import Choice, Progress, Scores
 from ps_trainer.data.corpus import Skipped, UnusableSet
-from ps_trainer.errors import BadInput, Interrupted
+from ps_trainer.errors import BadInput, Interrupted, StartAgain
 from ps_trainer.files import write_json
 from ps_trainer.report import console
 
@@ -54,7 +54,9 @@ class RunRecord:
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: TracebackType | None) -> None:
         try:
-            if not isinstance(error, FolderRefused):
+            if isinstance(error, StartAgain):
+                self.event("regroup", reason=str(error))
+            elif not isinstance(error, FolderRefused):
                 self._finish(error)
         except OSError as problem:
             if error is None:

@@ -72,6 +72,15 @@ COMMANDS = (
         range(2),
     ),
     Command(
+        "doctor",
+        "[P:W:G|CLUSTER.yaml] [OPTIONS]",
+        "Check a cluster, and try a step on it. With TF_CONFIG or the host flags, run it on every task in place of "
+        "train. It waits 30 s for the others, unless --startup_timeout is given.",
+        "diagnosing:doctor",
+        ("json", *_EVERY_SETTING),
+        range(2),
+    ),
+    Command(
         "data check",
         "FILE... [OPTIONS]",
         "Read every row and clip of some manifests, and list those that training would skip.",

@@ -14,7 +14,7 @@ from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput
 from ps_trainer.launch.by_hand import by_hand_commands
-from ps_trainer.launch.command import RoleCommand
+from ps_trainer.launch.command import RoleCommand, listing
 from ps_trainer.launch.job import run_job
 from ps_trainer.launch.local import local_commands
 from ps_trainer.launch.topology import SeveralHosts, read_topology
@@ -36,7 +36,7 @@ def launch(arguments: Arguments, options: CommandOptions) -> int:
     if isinstance(topology, SeveralHosts):
         checks.require(settings, "train_files", "checkpoint_dir")  # the files themselves are on other machines
         console.write(sys.stdout, "# Run each command on its host, in a shell of its own, in any order.")
-        return _print(by_hand_commands(topology, arguments.for_train(), chief_gpu=settings.chief_gpu))
+        return _print(by_hand_commands(topology, ["train", *arguments.for_train()], chief_gpu=settings.chief_gpu))
     checks.check_for_chief(settings)
     commands = local_commands(topology, arguments.for_train(), chief_gpu=settings.chief_gpu, dry_run=options.dry_run)
     if options.dry_run:
@@ -50,7 +50,7 @@ def launch(arguments: Arguments, options: CommandOptions) -> int:
 
 
 def _print(commands: list[RoleCommand]) -> int:
-    console.write(sys.stdout, "\n".join(f"# {command.heading}\n{command}" for command in commands))
+    console.write(sys.stdout, listing(commands))
     return 0
 
 

@@ -14,7 +14,7 @@ from ps_trainer.report import console
 
 # Below the range that the kernel gives to outgoing connections, so that none takes a port before its role does.
 _PORTS = range(20000, 32000)
-NOTHING_LISTENS = "nothing listens there"
+NOTHING_LISTENS, NO_SUCH_NAME = "nothing listens there", "its name does not resolve"
 
 
 def free_ports(count: int, avoid: Collection[int] = ()) -> list[int]:
@@ -35,11 +35,20 @@ def check_port_is_free(role: Role, address: Address) -> None:
         )
 
 
+def holding_port(address: Address) -> socket.socket:
+    """A socket that accepts connections there, and says nothing."""
+    if address.is_loopback:
+        return socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
+    dual = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if dual else socket.AF_INET
+    return socket.create_server(("", address.port), family=family, dualstack_ipv6=dual, backlog=socket.SOMAXCONN)
+
+
 def why_unreachable(address: Address, timeout: float) -> str | None:
     try:
         socket.create_connection(address, timeout).close()
     except (socket.gaierror, UnicodeError):
-        return "its name does not resolve"
+        return NO_SUCH_NAME
     except ConnectionRefusedError:
         return NOTHING_LISTENS
     except OSError as error:

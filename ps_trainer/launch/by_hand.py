@@ -9,7 +9,7 @@ from ps_trainer.launch.command import RoleCommand
 from ps_trainer.launch.topology import SeveralHosts
 
 
-def by_hand_commands(topology: SeveralHosts, options: Sequence[str], *, chief_gpu: bool) -> list[RoleCommand]:
+def by_hand_commands(topology: SeveralHosts, words: Sequence[str], *, chief_gpu: bool) -> list[RoleCommand]:
     """The first host also runs the chief, and the ps tasks go to the hosts in turn."""
     hosts = {
         CHIEF: topology.hosts[0],
@@ -25,7 +25,7 @@ def by_hand_commands(topology: SeveralHosts, options: Sequence[str], *, chief_gp
         if role == CHIEF and chief_gpu and topology.gpus_per_worker:
             own = ["0"]
         environment = {"TF_CONFIG": cluster.tf_config(role), "CUDA_VISIBLE_DEVICES": ",".join(own)}
-        return RoleCommand(role, ["ps-trainer", "train", *options], environment, host=host)
+        return RoleCommand(role, ["ps-trainer", *words], environment, host=host)
 
     return [command(role, host) for role, host in hosts.items()]
 

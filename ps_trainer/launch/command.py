@@ -1,6 +1,7 @@
 """What a launcher runs, or prints, for one role."""
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ps_trainer.cluster.spec import Role
@@ -21,3 +22,7 @@ class RoleCommand:
     def __str__(self) -> str:
         variables = [f"{name}={shlex.quote(value)}" for name, value in self.environment.items()]
         return " ".join([*variables, shlex.join(self.arguments)])
+
+
+def listing(commands: Iterable[RoleCommand]) -> str:
+    return "\n".join(f"# {command.heading}\n{command}" for command in commands)

@@ -14,12 +14,15 @@ def version_terms() -> dict[str, Any]:
     return {"the version of ps-trainer": __version__}
 
 
-def training_terms(settings: Settings, task: Task, corpus: Corpus) -> dict[str, Any]:
+def setting_terms(settings: Settings) -> dict[str, Any]:
     values = settings.values_of(ModelSettings, TrainingSettings, SchemeSettings)
     del values["epochs"]  # only the chief counts them
+    return {**version_terms(), **{f"--{name}": value for name, value in values.items()}}
+
+
+def training_terms(settings: Settings, task: Task, corpus: Corpus) -> dict[str, Any]:
     return {
-        **version_terms(),
-        **{f"--{name}": value for name, value in values.items()},
+        **setting_terms(settings),
         **{f"the {name}": f"checksum {_checksum(value)}" for name, value in task.state().items()},
         "the training set": f"{len(corpus):,} usable clips with checksum {corpus.digest}",
     }

@@ -12,17 +12,19 @@ from ps_trainer.cluster.ports import confine_if_local
 from ps_trainer.cluster.spec import CHIEF, Cluster
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.corpus import Corpus
+from ps_trainer.errors import StartAgain
 from ps_trainer.processes import stop_request
 from ps_trainer.report import console
 from ps_trainer.report.results import describe_test
 from ps_trainer.roles.agreement import training_terms
+from ps_trainer.roles.attendance import Attendance
 from ps_trainer.roles.keeper import Keeper
 from ps_trainer.roles.memory import explaining_out_of_memory
 from ps_trainer.roles.roster import Roster
 from ps_trainer.roles.training import Training
 from ps_trainer.roles.worker import start_feeding
 from ps_trainer.schemes import auto
-from ps_trainer.schemes.base import Workforce, common_hardware
+from ps_trainer.schemes.base import Hardware, Workforce, common_hardware
 from ps_trainer.schemes.registry import SCHEMES
 from ps_trainer.schemes.step import Stepper
 from ps_trainer.schemes.workforce import ClusterWorkforce, OneProcess, Peers
@@ -30,7 +32,7 @@ from ps_trainer.tasks.base import Evaluation, Split
 from ps_trainer.tasks.registry import create_task
 
 
-def run_chief(cluster: Cluster | None, settings: Settings) -> int:
+def run_chief(cluster: Cluster | None, settings: Settings, attendance: Attendance) -> int:
     assert settings.checkpoint_dir
     if not cluster:
         cpu = tf.config.list_physical_devices("CPU")[0]
@@ -38,7 +40,7 @@ def run_chief(cluster: Cluster | None, settings: Settings) -> int:
     record = RunRecord(settings.checkpoint_dir)
     # The roster closes last, so the summary is written before the others are told to leave.
     with (
-        Roster(cluster, record.event) as roster,
+        Roster(cluster, settings, attendance, record.event) as roster,
         record,
         explaining_out_of_memory(CHIEF if cluster else None, settings),
     ):
@@ -58,9 +60,9 @@ class Chief:
 
     def run(self) -> None:
         self._read_data()
-        workforce = self._gather_workers()
+        hardware = self._gather_workers()
+        workforce, training = self._roster.while_watching(lambda: self._set_up(hardware))
         with workforce.on_chief():
-            training = self._restore(workforce)
             if not self._keeper.has_stalled:
                 with closing(training.snapshots(self._record.progress)) as snapshots:
                     for snapshot in snapshots:
@@ -68,6 +70,8 @@ class Chief:
                         if self._keeper.has_stalled:
                             break
             stop_request.check()
+            if self._record.progress.epochs < self._settings.epochs and not self._keeper.has_stalled:
+                raise StartAgain("Regrouping, to take in a worker.")
             self._export_and_test()
 
     def _read_data(self) -> None:
@@ -77,28 +81,44 @@ class Chief:
                 self._sets[split] = self._task.corpus(split)
                 self._record.skipped += self._sets[split].skipped
 
-    def _gather_workers(self) -> Workforce:
+    def _gather_workers(self) -> Hardware:
+        """Narrows the cluster to the tasks that are there. Returns what all the workers can compute on."""
         if not self._cluster:
-            return OneProcess(start_feeding(self._settings, self._task, self._sets["train"], index=0)[1])
-        terms = training_terms(self._settings, self._task, self._sets["train"])
-        cards = self._roster.await_ready(terms, self._settings.startup_timeout)
-        self._step_seconds = [card.step_seconds for card in cards if card.step_seconds]
-        each = [card.hardware for card in cards if card.hardware]
+            self._roster.attendance.mark(0, "present")
+            self._record.worker_count = 1
+            return start_feeding(self._settings, self._task, self._sets["train"], index=0)[1]
+        self._record.worker_count = len(self._cluster.roles("worker"))
+        if not self._cluster.is_loopback and self._roster.attendance.is_blank:
+            console.say(
+                "The cluster's ports have no authentication: whoever can connect to one can run code as you. "
+                "docs/security.md shows how to close them to other hosts."
+            )
+        cards = self._roster.gather(training_terms(self._settings, self._task, self._sets["train"]))
+        self._cluster = self._cluster.only([CHIEF, *cards])
+        self._step_seconds = [card.step_seconds for card in cards.values() if card.step_seconds]
+        each = [card.hardware for card in cards.values() if card.hardware]
         hardware = common_hardware(each)
         if any(other != hardware for other in each):
             console.warn(f"The workers' devices differ, so each uses {hardware}: {'; '.join(map(str, each))}.")
+        return hardware
+
+    def _set_up(self, hardware: Hardware) -> tuple[Workforce, Training]:
+        workforce = self._connect(self._cluster, hardware) if self._cluster else OneProcess(hardware)
+        with workforce.on_chief():
+            return workforce, self._restore(workforce)
+
+    def _connect(self, cluster: Cluster, hardware: Hardware) -> Workforce:
         needs_ps = self._settings.scheme != "allreduce"
-        if self._cluster.roles("ps") and not needs_ps:
+        if cluster.roles("ps") and not needs_ps:
             console.warn("allreduce uses no ps, so the ps tasks stand idle. They can be left out.")
-        workforce = (ClusterWorkforce if needs_ps else Peers)(self._cluster, hardware)
-        confine_if_local(self._cluster, CHIEF)
+        workforce = (ClusterWorkforce if needs_ps else Peers)(cluster, hardware, self._roster.workers_present)
+        confine_if_local(cluster, CHIEF)
         return workforce
 
     def _restore(self, workforce: Workforce) -> Training:
         record, corpus = self._record, self._sets["train"]
         settings = self._settle_scheme(workforce)
-        record.scheme = settings.scheme
-        record.precision, record.worker_count = workforce.hardware.precision, workforce.workers
+        record.scheme, record.precision = settings.scheme, workforce.hardware.precision
         start = self._keeper.restore(corpus, self._sets.get("dev"))
         batches = len(self._task.plan(corpus, 0))
         scheme = SCHEMES[settings.scheme](Stepper(settings, self._task, workforce, batches, start.optimiser), start)

@@ -1,36 +1,50 @@
-"""The chief's view of the other tasks: who is ready, who is lost, and telling them all when the run is over."""
+"""The chief's view of the other tasks: whom it trains with, who is lost, and who has come back.
+
+TensorFlow takes a restarted worker back only while every other task is up, and never takes in a new one. In the other
+cases the cluster regroups: every task's process starts again, and the chief connects to those that are there.
+"""
 
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import tensorflow as tf
 
-from ps_trainer.cluster.ports import NOTHING_LISTENS, why_unreachable
 from ps_trainer.cluster.spec import Cluster, Role
-from ps_trainer.errors import BadInput, Failure, exit_code_of
-from ps_trainer.processes import stop_request
+from ps_trainer.config.settings import Settings
+from ps_trainer.errors import Failure, StartAgain, exit_code_of
+from ps_trainer.processes import Result, in_background, stop_request
 from ps_trainer.report import console
-from ps_trainer.roles.agreement import disagreement
-from ps_trainer.roles.mailbox import Beat, Card, Mailbox
+from ps_trainer.roles.attendance import Attendance
+from ps_trainer.roles.contact import SILENT_SECONDS, Contact
+from ps_trainer.roles.mailbox import Beat, Card
 
-LOST_AFTER_SECONDS = 12.0
-_BEAT_SECONDS = 1.0
+_POLL_SECONDS = 0.1
 _REMINDER_SECONDS = 10.0
 _FAREWELL_SECONDS = 8.0
+_RETURN_SECONDS = 30.0  # that a regrouping cluster waits for a silent worker which had been there
+_TRIAL_SECONDS = 60.0  # for TensorFlow to take back a restarted worker
+_BROKEN_CONNECTION = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
 class Roster:
-    def __init__(self, cluster: Cluster | None, on_event: Callable[..., None]) -> None:
+    def __init__(
+        self, cluster: Cluster | None, settings: Settings, attendance: Attendance, on_event: Callable[..., None]
+    ) -> None:
         """With no cluster there is nobody to watch."""
-        self._on_event = on_event
-        self._contacts = [_Contact(cluster, role) for role in cluster.roles("ps", "worker")] if cluster else []
-        self._workers = [contact for contact in self._contacts if contact.role.job == "worker"]
+        self._settings, self.attendance, self._on_event = settings, attendance, on_event
+        self._contacts = [Contact(cluster, role) for role in cluster.roles("ps", "worker")] if cluster else []
         self._terms: dict[str, Any] = {}
-        self.lost: set[int] = set()
-        self.losses: list[int] = []  # a worker's index for each time that it was lost
+        self._members: dict[Contact, Card] = {}  # those that the chief is connected to
+        self._lost: dict[Contact, float] = {}  # members, and since when
+        self._on_trial: dict[int, float] = {}  # workers that are back but have yet to report a step
+        self._needs_everyone = True
+        self._fault: BaseException | None = None
+        self._closed = threading.Event()
+        self.wants_to_regroup = False
 
     def __enter__(self) -> Self:
         for contact in self._contacts:
@@ -38,112 +52,173 @@ class Roster:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: TracebackType | None) -> None:
-        verdict = Beat(exit_code=exit_code_of(error), reason=str(error)) if error else Beat(exit_code=0)
+        self._closed.set()
         for contact in self._contacts:
-            contact.dismiss(verdict)
-        deadline = time.monotonic() + _FAREWELL_SECONDS
+            contact.dismiss(_verdict(error))
+        deadline = time.monotonic() + (1.0 if isinstance(error, StartAgain) else _FAREWELL_SECONDS)
         for contact in self._contacts:
             contact.join(max(0.0, deadline - time.monotonic()))
 
-    def await_ready(self, terms: dict[str, Any], timeout: float) -> list[Card]:
-        """Wait for every task, for as long as each answers and makes progress. Returns the workers' cards."""
+    def workers_present(self) -> int:
+        return max(1, sum(contact.role.job == "worker" for contact in self._members) - len(self._lost))
+
+    def gather(self, terms: dict[str, Any]) -> dict[Role, Card]:
+        """Wait for each task while it makes progress. Returns every ps, and the workers that are there."""
         self._terms = terms
         reminded_at = time.monotonic() - _REMINDER_SECONDS / 2
-        while awaited := [contact for contact in self._contacts if not contact.is_ready(terms)]:
+        while awaited := self._awaited():
             stop_request.check()
-            if late := [contact for contact in awaited if time.monotonic() - contact.progressed_at > timeout]:
-                raise Failure(
-                    f"Gave up after {timeout:g} s on {'; '.join(map(str, late))}. "
-                    "Start each task, check its address and firewall, or raise --startup_timeout."
-                )
             if time.monotonic() - reminded_at > _REMINDER_SECONDS:
                 reminded_at = time.monotonic()
-                console.say(f"Waiting for {'; '.join(map(str, awaited))}")
-            time.sleep(0.1)
-        for contact in self._workers:
-            self._on_event("worker_joined", task=contact.role.index)
-        return [contact.card for contact in self._workers if contact.card]
+                console.say(f"Waiting for {_listed(awaited)}")
+            time.sleep(_POLL_SECONDS)
+        for contact in self._contacts:
+            if contact in self._members:
+                self._note_arrival(contact)
+            elif self.attendance.standing(contact.role.index) != "absent":
+                console.warn(f"Going on without {contact}. It can join at any time.")
+                self._note_absence(contact)
+        threading.Thread(target=self._watch, daemon=True).start()
+        return {contact.role: card for contact, card in self._members.items()}
+
+    def while_watching(self, set_up: Callable[[], Result]) -> Result:
+        """Run calls to the cluster in another thread, because a lost task would block them for ever."""
+        outcome = in_background(set_up)
+        while not wait([outcome], _POLL_SECONDS).done:
+            self.check()
+        if error := outcome.exception():
+            self.explain(error)
+        self._needs_everyone = self._settings.scheme == "allreduce"
+        return outcome.result()
+
+    def saw_step_from(self, worker: int) -> None:
+        self._on_trial.pop(worker, None)
 
     def check(self) -> None:
-        """Note the workers that went or came back, and fail if training cannot go on."""
-        for contact in self._workers:
-            index = contact.role.index
-            is_ready = contact.is_ready(self._terms)  # which also refuses one that came back with other data
-            if contact.is_lost and index not in self.lost:
-                self.lost.add(index)
-                self.losses.append(index)
-                console.warn(f"Lost {contact}")
-                self._on_event("worker_lost", task=index)
-            elif is_ready and index in self.lost:
-                self.lost.remove(index)
-                console.say(f"{contact.name} answers again")
-                self._on_event("worker_joined", task=index)
-        essential = [contact for contact in self._contacts if contact.role.job == "ps" and contact.is_lost]
-        if essential := essential or (self._workers if len(self.lost) == len(self._workers) else []):
+        """Raises if the calls that are under way will never return."""
+        if self._fault:
+            raise self._fault
+
+    def explain(self, error: BaseException) -> NoReturn:
+        """Raise a failed call's cause, which for a broken connection may take a while to show."""
+        if not (self._contacts and isinstance(error, _BROKEN_CONNECTION)):
+            raise error
+        deadline = time.monotonic() + SILENT_SECONDS + 3
+        while not self._lost and time.monotonic() < deadline:
+            self.check()
+            time.sleep(_POLL_SECONDS)
+        if self._lost:
+            raise StartAgain("Regrouping from the last checkpoint.")
+        raise StartAgain(
+            "A connection between two tasks broke, though the chief reaches them all. Check that each can reach the "
+            f"others' ports. TensorFlow said: {error.message.strip()[:300]}",
+            is_crash=True,
+        )
+
+    def _awaited(self) -> list[Contact]:
+        timeout = self._settings.startup_timeout
+        for contact in self._contacts:
+            if objection := contact.objection(self._terms):
+                if contact.role.job == "ps" or self.attendance.standing(contact.role.index) is None:
+                    raise objection
+                self._refuse(contact, objection)
+        self._members = {contact: card for contact in self._contacts if (card := contact.ready_card)}
+        missing = [contact for contact in self._contacts if contact not in self._members]
+        overdue = [contact for contact in missing if time.monotonic() - contact.progressed_at > timeout]
+        workers = [contact for contact in self._contacts if contact.role.job == "worker"]
+        essential = [contact for contact in overdue if contact.role.job == "ps"]
+        if essential or set(workers) <= set(overdue):
             raise Failure(
-                f"Cannot go on without {'; '.join(map(str, essential))}. Its own log may say why. "
-                "Start the run again with the same commands, and it resumes from the last checkpoint."
+                f"Gave up after {timeout:g} s on {_listed(overdue)}. "
+                "Start each task, check its address and firewall, or raise --startup_timeout."
             )
+        if set(workers) <= set(missing):
+            return missing
+        return [contact for contact in missing if time.monotonic() - contact.progressed_at <= self._patience(contact)]
 
+    def _patience(self, contact: Contact) -> float:
+        timeout = self._settings.startup_timeout
+        standing = self.attendance.standing(contact.role.index) if contact.role.job == "worker" else None
+        if standing == "absent":
+            return -1
+        if standing == "expected":  # going on without it would only lead to another regrouping
+            return max(timeout, _RETURN_SECONDS)
+        return timeout if standing is None or contact.card else min(timeout, _RETURN_SECONDS)
 
-class _Contact(threading.Thread):
-    """Exchanges a beat for a card with one task. A thread each, so that a silent task delays no other."""
-
-    def __init__(self, cluster: Cluster, role: Role) -> None:
-        super().__init__(name=cluster.name(role), daemon=True)
-        self.role = role
-        self.card: Card | None = None
-        self.answered_at = self.progressed_at = time.monotonic()
-        self._address = cluster.addresses[role]
-        self._mailbox: Mailbox | None = None
-        self._problem: str | None = "no answer yet"
-        self._verdict: Beat | None = None
-        self._dismissed = threading.Event()
-
-    def __str__(self) -> str:
-        return f"{self.name}: {self._problem or (self.card and self.card.message) or 'preparing'}"
-
-    @property
-    def is_lost(self) -> bool:
-        # It takes a failed call, because time alone also passes while the chief's own process is suspended.
-        return self._problem is not None and time.monotonic() - self.answered_at > LOST_AFTER_SECONDS
-
-    def is_ready(self, terms: dict[str, Any]) -> bool:
-        card = self.card
-        if card and card.state == "failed" and not stop_request.signal:
-            raise (BadInput if card.exit_code == BadInput.exit_code else Failure)(f"{self.name} failed: {card.message}")
-        if card and (difference := disagreement(self.name, card.terms, terms)):
-            raise BadInput(difference)
-        return card is not None and card.state == "ready" and self._problem is None
-
-    def dismiss(self, verdict: Beat) -> None:
-        self._verdict = verdict
-        self._dismissed.set()
-
-    def run(self) -> None:
-        while self._verdict is None:
-            self._problem = self._exchange(Beat(time=time.time(), stopping=stop_request.signal is not None))
-            starting = self.card is None or self.card.state == "preparing"
-            self._dismissed.wait(_BEAT_SECONDS / 4 if starting else _BEAT_SECONDS)
-        while (problem := self._exchange(self._verdict)) and self.card and problem != NOTHING_LISTENS:
-            time.sleep(_BEAT_SECONDS / 4)  # for as long as the roster waits
-
-    def _exchange(self, beat: Beat) -> str | None:
-        """Returns what went wrong."""
-        if self._mailbox is None:
-            if problem := why_unreachable(self._address, timeout=3.0):
-                return problem
-            self._mailbox = Mailbox(self.role, f"grpc://{self._address}")
+    def _watch(self) -> None:
         try:
-            self._mailbox.post(beat)
-            if beat.exit_code is not None:
-                return None
-            card = self._mailbox.card()
-        except (tf.errors.OpError, ValueError) as error:
-            self._mailbox = None
-            other_task = isinstance(error, tf.errors.InvalidArgumentError | ValueError)
-            return "another task or program is at that address" if other_task else "it does not answer"
-        self.answered_at = time.monotonic()
-        if card != self.card or card.state == "ready":
-            self.card, self.progressed_at = card, self.answered_at
-        return None
+            while not self._closed.wait(_POLL_SECONDS):
+                for contact in self._contacts:
+                    if contact in self._members and contact not in self._lost:
+                        self._look_for_loss(contact)
+                    elif objection := contact.objection(self._terms):
+                        self._refuse(contact, objection)
+                    elif card := contact.ready_card:
+                        self._take_in(contact, card)
+                self._check_that_work_goes_on()
+        except BaseException as fault:
+            self._fault = fault
+
+    def _look_for_loss(self, contact: Contact) -> None:
+        if reason := contact.why_gone(self._members[contact]):
+            console.warn(f"Lost {contact.name}: {reason}")
+            self._lost[contact] = time.monotonic()
+            self._note_absence(contact)
+            contact.send_away(self._members[contact], _verdict(StartAgain("The chief took this task for lost.")))
+            if contact.role.job == "ps" or self._needs_everyone:
+                raise StartAgain("Regrouping from the last checkpoint.")
+
+    def _take_in(self, contact: Contact, card: Card) -> None:
+        if list(self._lost) == [contact] and card.hardware == self._members[contact].hardware:
+            self._members[contact] = card
+            self._on_trial[contact.role.index] = time.monotonic()
+            del self._lost[contact]
+            self._note_arrival(contact)
+        elif self.attendance.standing(contact.role.index) != "expected":
+            console.say(f"{contact.name} is ready to join")
+            self.attendance.mark(contact.role.index, "expected")
+            self.wants_to_regroup = True
+
+    def _check_that_work_goes_on(self) -> None:
+        now = time.monotonic()
+        if any(now - since > _TRIAL_SECONDS for since in list(self._on_trial.values())):
+            self.wants_to_regroup = True
+        if all(contact in self._lost for contact in self._members if contact.role.job == "worker"):
+            stop_request.check()
+            if self.wants_to_regroup:
+                raise StartAgain("Regrouping from the last checkpoint.")
+            if now - max(contact.progressed_at for contact in self._lost) > self._settings.startup_timeout:
+                raise Failure(
+                    f"No worker came back in {self._settings.startup_timeout:g} s: {_listed(list(self._lost))}. Their "
+                    "own logs may say why. The same commands resume the run from its last checkpoint."
+                )
+
+    def _refuse(self, contact: Contact, objection: Failure) -> None:
+        assert contact.card
+        console.warn(f"Turned away: {objection}")
+        contact.send_away(contact.card, _verdict(objection))
+
+    def _note_arrival(self, contact: Contact) -> None:
+        if contact.role.job == "worker" and (standing := self.attendance.standing(contact.role.index)) != "present":
+            if standing:
+                console.say(f"{contact.name} has joined")
+            self.attendance.mark(contact.role.index, "present")
+            self._on_event("worker_joined", task=contact.role.index)
+
+    def _note_absence(self, contact: Contact) -> None:
+        role = contact.role
+        if role.job == "ps" or self.attendance.standing(role.index) == "present":
+            self._on_event(f"{role.job}_lost", task=role.index)
+        if role.job == "worker":
+            self._on_trial.pop(role.index, None)
+            self.attendance.mark(role.index, "absent")
+
+
+def _verdict(error: BaseException | None) -> Beat:
+    if isinstance(error, StartAgain):
+        return Beat(exit_code=StartAgain.PLANNED, reason=str(error))
+    return Beat(exit_code=exit_code_of(error), reason=str(error)) if error else Beat(exit_code=0)
+
+
+def _listed(contacts: list[Contact]) -> str:
+    return "; ".join(map(str, contacts))

@@ -11,13 +11,14 @@ import tensorflow as tf
 from ps_trainer.cluster.ports import confine_if_local
 from ps_trainer.cluster.spec import CHIEF, Cluster, Role
 from ps_trainer.config.settings import Settings
-from ps_trainer.errors import Failure, Interrupted, exit_code_of
+from ps_trainer.errors import Failure, Interrupted, StartAgain, exit_code_of
 from ps_trainer.processes import LAUNCHER_PID, stop_request
 from ps_trainer.report import console, progress
-from ps_trainer.roles.mailbox import Beat, Card, Mailbox
+from ps_trainer.roles.mailbox import THIS_PROCESS, Beat, Card, Mailbox
 
 _POLL_SECONDS = 0.25
 _REMINDER_SECONDS = 15.0
+_DESERTED_SECONDS = 4.0
 _SIGNAL_GRACE_SECONDS = 3.0  # for the chief to say that it got the signal too
 _FAILURE_GRACE_SECONDS = 15.0  # for the chief to read why this task failed
 
@@ -31,8 +32,10 @@ def serve(role: Role, cluster: Cluster, settings: Settings, prepare: Callable[[]
     chief = cluster.name(CHIEF) if CHIEF in cluster.addresses else f"chief, run by {cluster.name(Role('worker'))}"
     preparation = ThreadPoolExecutor(1).submit(prepare)
     verdict = _await_verdict(Mailbox(role, server.target), preparation, chief, settings.startup_timeout)
+    if verdict.asks_for_restart:
+        raise StartAgain(verdict.reason)
     if verdict.reason and LAUNCHER_PID not in os.environ:  # a launcher shows the chief's own words
-        console.say(f"The chief ended the run: {verdict.reason}")
+        console.say(f"The chief ended this task: {verdict.reason}")
     return verdict.exit_code or 0
 
 
@@ -40,24 +43,21 @@ def _start_server(role: Role, cluster: Cluster, settings: Settings) -> tf.distri
     config = tf.compat.v1.ConfigProto(device_count={"CPU": settings.cpu_devices})
     known = [role]  # the chief brings the whole cluster when it connects
     if settings.scheme == "allreduce" and role.job == "worker":
-        known = cluster.roles("worker")  # collectives go by the server's own list
-        config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
-    tasks = {role.job: {each.index: str(cluster.addresses[each]) for each in known}}
+        # Collectives go by the server's own list. Their leader must be a task that is there whenever the chief is.
+        leader = CHIEF if cluster.lists_chief else Role("worker")
+        known = [*cluster.roles("worker"), leader]
+        config.experimental.collective_group_leader = f"/job:{leader.job}/replica:0/task:0"
+    tasks = cluster.only(known).as_numbered_jobs()
     return tf.distribute.Server(tasks, job_name=role.job, task_index=role.index, protocol="grpc", config=config)
 
 
 def _await_verdict(mailbox: Mailbox, preparation: Future[Card], chief: str, timeout: float) -> Beat:
     beat = Beat()
-    heard_at = reminded_at = well_at = time.monotonic()
+    silence = failed_for = reminded_after = 0.0
     while beat.exit_code is None:
-        now = time.monotonic()
         error = preparation.exception() if preparation.done() else None
-        if error is None:
-            well_at = now
-        elif not isinstance(error, Interrupted) and now - well_at > _FAILURE_GRACE_SECONDS:
+        if error and not isinstance(error, Interrupted) and failed_for > _FAILURE_GRACE_SECONDS:
             raise error
-
-        silence = now - heard_at
         chief_is_saving = beat.stopping and silence < _FAILURE_GRACE_SECONDS
         if not chief_is_saving and (not beat.time or stop_request.seconds_ago > _SIGNAL_GRACE_SECONDS):
             stop_request.check()
@@ -66,15 +66,22 @@ def _await_verdict(mailbox: Mailbox, preparation: Future[Card], chief: str, time
                 f"No word from the {chief} for {timeout:g} s. Check that it runs and can reach this port, "
                 "or raise --startup_timeout."
             )
-        if min(silence, now - reminded_at) > _REMINDER_SECONDS:
-            reminded_at = now
+        if silence > reminded_after + _REMINDER_SECONDS:
+            reminded_after = silence
             console.say(f"Waiting for the {chief}: {silence:.0f} of {timeout:g} s")
 
+        latest, began = beat, time.monotonic()
         time.sleep(_POLL_SECONDS)
         with suppress(tf.errors.DeadlineExceededError):  # a busy server is not a reason to leave
-            mailbox.post(_card(preparation))
-            if (latest := mailbox.beat()) != beat:
-                beat, heard_at = latest, time.monotonic()
+            standing = {"process": THIS_PROCESS, "chief": beat.chief, "deserted": silence > _DESERTED_SECONDS}
+            mailbox.post(_card(preparation).model_copy(update=standing))
+            latest = mailbox.beat()
+        seconds = min(1.0, time.monotonic() - began)  # any more is this process's own suspension
+        silence, failed_for = silence + seconds, failed_for + seconds if error else 0.0
+        if beat.chief not in (None, latest.chief) and latest.exit_code is None:
+            raise StartAgain("A new chief has taken over.")  # which frees all that the last one left here
+        if latest != beat:
+            beat, silence, reminded_after = latest, 0.0, 0.0
     return beat
 
 

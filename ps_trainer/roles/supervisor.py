@@ -1,6 +1,7 @@
-"""`train` runs each of its roles in a child process, and stays outside TensorFlow to say how the child ended.
+"""`train` runs each of its roles in a child process, and stays outside TensorFlow to restart it or say how it ended.
 
-The kernel gives no warning before it kills a process for memory, so only a parent can report that.
+A new process is the only way to reset a TensorFlow server. And the kernel gives no warning before it kills a process
+for memory, so only a parent can report that.
 """
 
 import os
@@ -10,6 +11,7 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import psutil
@@ -19,14 +21,16 @@ from ps_trainer.cluster.ports import check_port_is_free
 from ps_trainer.cluster.spec import CHIEF, Cluster, Role
 from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
-from ps_trainer.errors import Failure, Interrupted, exit_code_of
-from ps_trainer.processes import LAUNCHER_PID, shell_exit_code, stop_request
+from ps_trainer.errors import Failure, Interrupted, StartAgain, exit_code_of
+from ps_trainer.processes import LAUNCHER_PID, die_with, stop_request
 from ps_trainer.report import console
+from ps_trainer.roles.attendance import Attendance
 from ps_trainer.roles.memory import kernel_memory_kills, out_of_memory
 from ps_trainer.tf_setup import start_tensorflow
 
 _POLL_SECONDS = 0.1
 _FOLLOWER_SECONDS = 2.0  # for worker 0 to leave by itself after the chief that it runs
+_MOST_CRASHES, _CRASH_WINDOW_SECONDS = 3, 1800.0
 
 
 def supervise(membership: Membership, settings: Settings) -> int:
@@ -60,13 +64,17 @@ def supervise(membership: Membership, settings: Settings) -> int:
 class _Child:
     def __init__(self, role: Role, membership: Membership, settings: Settings) -> None:
         self._role, self._settings = role if membership.cluster else None, settings
+        self._live = partial(_live, role, membership, settings, Attendance(), os.getpid())
         self._exit_code: int | None = None
+        self._crashed_at: list[float] = []
+        self._start()
+
+    def _start(self) -> None:
         self._sent: set[int] = set()
         self._memory_kills = kernel_memory_kills()
-        parent = os.getpid()
         self._pid = os.fork()  # safe here: this process has neither threads of its own nor TensorFlow
         if self._pid == 0:
-            _live(role, membership, settings, parent)
+            self._live()
 
     def send(self, number: int) -> None:
         if number not in self._sent:
@@ -77,7 +85,9 @@ class _Child:
         if self._exit_code is None:
             pid, status = os.waitpid(self._pid, os.WNOHANG)
             if pid:
-                self._exit_code = self._explain(os.waitstatus_to_exitcode(status))
+                self._exit_code = self._after_its_end(os.waitstatus_to_exitcode(status))
+                if self._exit_code is None:
+                    self._start()
         return self._exit_code
 
     def kill(self) -> None:
@@ -85,48 +95,71 @@ class _Child:
             self.send(signal.SIGKILL)
             os.waitpid(self._pid, 0)
 
-    def _explain(self, return_code: int) -> int:
-        if return_code >= 0:
+    def _after_its_end(self, return_code: int) -> int | None:
+        """The command's exit code, or None to start again."""
+        if return_code >= 0 and return_code not in (StartAgain.PLANNED, StartAgain.CRASHED):
             return return_code
-        advice = out_of_memory(
-            self._role, self._settings, "dev_batch_size" if self._role == CHIEF else "train_batch_size"
+        is_chief = self._role in (CHIEF, None)
+        if stop_request.signal and not is_chief:
+            return 128 + stop_request.signal
+        if return_code == StartAgain.PLANNED:
+            return None  # a chief starts again even to stop, because it has to tell the others
+        cause = "lost a connection" if return_code > 0 else f"died of {signal.Signals(-return_code).name}"
+        death = f"The process of {self._role or 'the trainer'} {cause}."
+        end = self._reason_to_end(return_code, death)
+        if end is None:
+            console.warn(f"{death} Starting it again.")
+            return None
+        console.error(f"{end} Earlier checkpoints are whole, and the same command resumes from the last.")
+        end = Interrupted(stop_request.signal) if stop_request.signal else end
+        if is_chief:
+            _leave_summary(self._settings, end)
+        return end.exit_code
+
+    def _reason_to_end(self, return_code: int, death: str) -> Failure | Interrupted | None:
+        if stop_request.signal:
+            return Failure("Stopped without a last checkpoint.")
+        setting = "dev_batch_size" if self._role == CHIEF else "train_batch_size"
+        advice = out_of_memory(self._role, self._settings, setting)
+        if return_code == -signal.SIGKILL:  # always from outside, so it is no sign that the next process will die too
+            return Failure(f"{advice} (The kernel killed it.)") if kernel_memory_kills() > self._memory_kills else None
+        if return_code < 0 and _address_space_is_limited():
+            return Failure(f"{death} The likely cause is `ulimit -v`. {advice}")
+        now = time.monotonic()
+        self._crashed_at = [*(then for then in self._crashed_at if now - then < _CRASH_WINDOW_SECONDS), now]
+        if len(self._crashed_at) < _MOST_CRASHES:
+            return None
+        return Failure(
+            f"{death} That makes {_MOST_CRASHES} crashes in {_CRASH_WINDOW_SECONDS / 60:g} minutes. "
+            "Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own log."
         )
-        death = f"The process of {self._role or 'the trainer'} died of {signal.Signals(-return_code).name}."
-        exit_code = shell_exit_code(return_code)
-        if stop_request.signal and -return_code in self._sent:
-            death, exit_code = "Stopped without a last checkpoint.", 128 + stop_request.signal
-        elif return_code == -signal.SIGKILL and kernel_memory_kills() > self._memory_kills:
-            death, exit_code = f"{advice} (The kernel killed it.)", Failure.exit_code
-        elif return_code != -signal.SIGKILL and _address_space_is_limited():
-            death, exit_code = f"{death} The likely cause is `ulimit -v`. {advice}", Failure.exit_code
-        console.error(f"{death} Earlier checkpoints are whole, and the run resumes from the last.")
-        if self._role in (CHIEF, None):
-            _leave_summary(self._settings, death)
-        return exit_code
 
 
-def _leave_summary(settings: Settings, death: str) -> None:
+def _leave_summary(settings: Settings, end: Failure | Interrupted) -> None:
     """In the dead chief's place, so that an earlier run's summary does not stand for this one."""
     from ps_trainer.artifacts.checkpoints import Checkpoints
     from ps_trainer.artifacts.record import RunRecord
 
     assert settings.checkpoint_dir
-    with suppress(Failure, OSError), RunRecord(settings.checkpoint_dir) as record:
+    with suppress(Failure, Interrupted, OSError), RunRecord(settings.checkpoint_dir) as record:
         record.continue_from(Checkpoints(record.folder))
-        raise Failure(death)
+        raise end
 
 
 def _address_space_is_limited() -> bool:
     return sys.platform == "linux" and psutil.Process().rlimit(psutil.RLIMIT_AS)[0] != psutil.RLIM_INFINITY
 
 
-def _live(role: Role, membership: Membership, settings: Settings, parent: int) -> NoReturn:
+def _live(role: Role, membership: Membership, settings: Settings, attendance: Attendance, parent: int) -> NoReturn:
     exit_code = 1
     try:
-        threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+        threading.Thread(target=die_with, args=(parent,), daemon=True).start()
         if len(membership.roles) > 1:
             console.label_lines(str(role))
-        exit_code = _run_role(role, membership.cluster, settings)
+        exit_code = _run_role(role, membership.cluster, settings, attendance)
+    except StartAgain as restart:
+        console.say(str(restart) if role == CHIEF else f"Starting afresh. {restart}")
+        exit_code = restart.exit_code
     except (Failure, Interrupted, OSError) as error:
         console.explain(error)
         exit_code = exit_code_of(error)
@@ -136,18 +169,12 @@ def _live(role: Role, membership: Membership, settings: Settings, parent: int) -
         os._exit(exit_code)  # TensorFlow's servers cannot be stopped, and its exit handlers wait for absent peers
 
 
-def _die_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.25)
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def _run_role(role: Role, cluster: Cluster | None, settings: Settings) -> int:
+def _run_role(role: Role, cluster: Cluster | None, settings: Settings, attendance: Attendance) -> int:
     if role == CHIEF:
         start_tensorflow(gpus=cluster is None or settings.chief_gpu, keepalive=True)
         from ps_trainer.roles.chief import run_chief
 
-        return run_chief(cluster, settings)
+        return run_chief(cluster, settings, attendance)
 
     start_tensorflow(gpus=role.job == "worker")
     from ps_trainer.roles.ps import run_ps

@@ -7,7 +7,6 @@ from collections.abc import Generator
 from functools import partial
 
 import numpy as np
-import tensorflow as tf
 
 from ps_trainer.artifacts.state import Progress, Snapshot
 from ps_trainer.config.settings import Settings
@@ -16,7 +15,7 @@ from ps_trainer.data.plan import Indices
 from ps_trainer.errors import Failure
 from ps_trainer.processes import stop_request
 from ps_trainer.report import console
-from ps_trainer.roles.roster import LOST_AFTER_SECONDS, Roster
+from ps_trainer.roles.roster import Roster
 from ps_trainer.schemes.base import Scheme, Step, Workforce
 from ps_trainer.schemes.feed import feed_failure
 from ps_trainer.schemes.workforce import OneProcess
@@ -41,7 +40,8 @@ class Training:
         self._discarded_in_a_row = self._counted_bytes = 0
 
     def snapshots(self, start: Progress) -> Generator[Snapshot, None, None]:
-        """One at each epoch's end, every --checkpoint_secs, and on a stop request. Training goes on meanwhile."""
+        """One at each epoch's end, every --checkpoint_secs, and before a stop. Training goes on meanwhile."""
+        self._roster.attendance.start_counting(start.live_worker_seconds, start.times_lost)
         thread = threading.Thread(target=self._run, args=(start.model_copy(deep=True),), daemon=True)
         thread.start()
         try:
@@ -55,26 +55,14 @@ class Training:
 
     def _next(self) -> Snapshot | None:
         while True:
-            self._roster.check()
             try:
                 item = self._outbox.get(timeout=_POLL_SECONDS)
             except queue.Empty:
+                self._roster.check()
                 continue
             if isinstance(item, BaseException):
-                raise self._explained(item)
+                self._roster.explain(feed_failure(item) or item)
             return item
-
-    def _explained(self, error: BaseException) -> BaseException:
-        if isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError | tf.errors.CancelledError):
-            deadline = time.monotonic() + LOST_AFTER_SECONDS + 3
-            while time.monotonic() < deadline:  # the roster can say which task it was
-                self._roster.check()
-                time.sleep(_POLL_SECONDS)
-            return Failure(
-                "A task restarted or its connection broke. Start the run again with the same commands, "
-                f"and it resumes from the last checkpoint. TensorFlow said: {error.message.strip()[:300]}"
-            )
-        return feed_failure(error) or error
 
     def _run(self, progress: Progress) -> None:
         try:
@@ -87,7 +75,7 @@ class Training:
             self._outbox.put(error)
 
     def _must_stop(self) -> bool:
-        return self._abandoned or stop_request.signal is not None
+        return self._abandoned or self._roster.wants_to_regroup or stop_request.signal is not None
 
     def _train_until_pause(self, progress: Progress) -> bool:
         """Returns whether anything was trained."""
@@ -106,9 +94,8 @@ class Training:
         if progress.batch == len(plan):
             progress.epochs, progress.batch = progress.epochs + 1, 0
         self._chief_is_free.wait()
-        seconds = time.monotonic() - began
-        progress.training_seconds += seconds
-        progress.live_worker_seconds += seconds * (self._workforce.workers - len(self._roster.lost))
+        progress.training_seconds += time.monotonic() - began
+        progress.live_worker_seconds, progress.times_lost = self._roster.attendance.totals()
         return progress.steps > steps_before
 
     def _hand_over(self, progress: Progress) -> None:
@@ -119,14 +106,12 @@ class Training:
         if not isinstance(self._workforce, OneProcess):
             progress.wire_bytes += self._scheme.moved_bytes - self._counted_bytes
             self._counted_bytes = self._scheme.moved_bytes
-        while self._roster.losses:
-            worker = self._roster.losses.pop()
-            progress.times_lost[worker] = progress.times_lost.get(worker, 0) + 1
         self._chief_is_free.clear()
         self._saved_at = self._printed_at = time.monotonic()
         self._outbox.put(Snapshot(weights, optimiser, progress.model_copy(deep=True)))
 
     def _count(self, progress: Progress, plan: list[Indices], step: Step) -> None:
+        self._roster.saw_step_from(step.worker)
         progress.steps += 1
         progress.steps_beside_idle += step.beside_idle
         progress.samples += step.samples

@@ -16,12 +16,11 @@ import tensorflow as tf
 from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.errors import Failure
 from ps_trainer.schemes.assignments import LEAST_STEPS, steps_to_assign
-from ps_trainer.schemes.base import Step, noting_idle
+from ps_trainer.schemes.base import Step, Workforce, noting_idle
 from ps_trainer.schemes.optimiser import AdamVariables, adam_arrays, adam_from, apply_adam, clipped, over_fewer_updates
 from ps_trainer.schemes.resident import new_name, resident_adam
 from ps_trainer.schemes.schedule import joined_rate
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, ROWS, Stepper, no_rows, read_report, traced
-from ps_trainer.schemes.workforce import worker_device
 
 _LEAST_PATIENCE_SECONDS = 300.0
 
@@ -45,7 +44,7 @@ class AllReduce:
         write = traced(self._write, *(tf.TensorSpec(vector.shape, vector.dtype) for vector in vectors))
         for rank in self._ranks:
             self._workforce.run_on(rank, write, *vectors)
-        self.weights_on, self.moved_bytes = [worker_device(rank) for rank in self._ranks], 0
+        self.weights_on, self.moved_bytes = [self._workforce.device_of(rank) for rank in self._ranks], 0
 
     def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
         stepper = self._stepper
@@ -108,7 +107,7 @@ class AllReduce:
                 return tf.where(gradient.finite, message, nothing), gradient.report()
 
             message, report = tf.cond(tf.size(own) > 0, contribute, lambda: (nothing, no_rows()))
-            total = self._sum(message)
+            total = sum_over_workers(self._workforce, message, self._key)
 
             def apply() -> tf.Tensor:
                 mean = total[:-1] / total[-1]
@@ -125,17 +124,19 @@ class AllReduce:
             parallel_iterations=1,
         )[1]
 
-    def _sum(self, message: tf.Tensor) -> tf.Tensor:
-        if len(self._ranks) == 1:
-            return message
-        with self._stepper.on_first_device():
-            return tf.raw_ops.CollectiveReduceV2(
-                input=message,
-                group_size=len(self._ranks),
-                group_key=self._key,
-                instance_key=self._key,
-                ordering_token=[],
-                merge_op="Add",
-                final_op="Id",
-                communication_hint="nccl" if self._workforce.hardware.kind == "GPU" else "ring",
-            )
+
+def sum_over_workers(workforce: Workforce, message: tf.Tensor, key: int) -> tf.Tensor:
+    """In a closure that every worker runs with the same key."""
+    if workforce.workers == 1:
+        return message
+    with tf.device(f"/device:{workforce.hardware.kind}:0"):
+        return tf.raw_ops.CollectiveReduceV2(
+            input=message,
+            group_size=workforce.workers,
+            group_key=key,
+            instance_key=key,
+            ordering_token=[],
+            merge_op="Add",
+            final_op="Id",
+            communication_hint="nccl" if workforce.hardware.kind == "GPU" else "ring",
+        )

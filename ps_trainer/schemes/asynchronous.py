@@ -13,7 +13,7 @@ from ps_trainer.artifacts.state import Snapshot
 from ps_trainer.schemes.assignments import Assignments
 from ps_trainer.schemes.base import Step
 from ps_trainer.schemes.optimiser import beside_momentum, clipped
-from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, REPORT_COLUMNS, Stepper, read_report, traced
+from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, ROWS, Stepper, no_rows, read_report, traced
 from ps_trainer.schemes.store import SharedAdam, pull, split_like
 
 
@@ -27,9 +27,9 @@ class Async(SharedAdam):
     def __init__(self, stepper: Stepper, start: Snapshot) -> None:
         # Stale gradients act as momentum of 1 - 1/workers.
         super().__init__(stepper, beside_momentum(stepper.settings, 1 - 1 / stepper.workforce.workers), start)
-        # For each batch, the last epoch that trained it, and its report. A closure that is cut off runs again on
-        # another worker and skips what is here, so at most the one step that was under way is applied twice.
-        self._ledger = self._workforce.variable(np.full((stepper.batches, 1 + REPORT_COLUMNS), -1.0), 0)
+        # For each batch, the last epoch that trained it. A closure that is cut off runs again on another worker, and a
+        # frozen one may wake. The ps applies only the first gradient of a batch that reaches it.
+        self._trained_in = self._workforce.variable(np.full(stepper.batches, -1, np.int64), 0)
         self._assignments = Assignments(self._workforce.workers, stepper.devices)
         self._closure = traced(self._train_assignment, INTEGER, INTEGERS, NUMBERS)
 
@@ -46,18 +46,19 @@ class Async(SharedAdam):
         return self._assignments.hand_out(range(first_batch, stepper.batches), pause, run)
 
     def _train_assignment(self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor) -> tf.Tensor:
-        pending = self._ledger.sparse_read(numbers)[:, 0] != tf.cast(epoch, tf.float64)
-        left, rates = numbers[pending], rates[pending]
-
-        def step(first: tf.Tensor) -> list[tf.Tensor]:
+        def step(first: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             end = first + self._stepper.devices
-            rows = self._step(epoch, left[first:end], left[end:], rates[first])
-            stamps = tf.fill([tf.shape(rows)[0], 1], tf.cast(epoch, tf.float64))
-            self._ledger.scatter_nd_update(left[first:end, None], tf.concat([stamps, rows], 1))
-            return [end]
+            report = self._step(epoch, numbers[first:end], numbers[end:], rates[first])
+            with tf.control_dependencies([report]):
+                return tf.identity(end), tf.concat([rows, report], 0)
 
-        tf.while_loop(lambda first: first < tf.size(left), step, [0], parallel_iterations=1)
-        return self._ledger.sparse_read(numbers)[:, 1:]
+        return tf.while_loop(
+            lambda first, _: first < tf.size(numbers),
+            step,
+            (0, no_rows()),
+            shape_invariants=(tf.TensorShape([]), ROWS),
+            parallel_iterations=1,
+        )[1]
 
     def _step(self, epoch: tf.Tensor, numbers: tf.Tensor, later: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         pulled_at = self._updates()
@@ -70,7 +71,10 @@ class Async(SharedAdam):
             with tf.device(self._weights[0].device), tf.control_dependencies([tf.identity(slices[0])]):
                 staleness = self._updates() - pulled_at
                 damped = rate * damping(staleness, self._workforce.workers)
-            self._apply(slices, damped)
+                is_first = self._trained_in.sparse_read(numbers[0]) < epoch
+                stamps = tf.maximum(self._trained_in.sparse_read(numbers), epoch)
+                tf.raw_ops.ResourceScatterUpdate(resource=self._trained_in.handle, indices=numbers, updates=stamps)
+            self._apply(slices, damped, only_if=is_first)
             return staleness
 
         staleness = tf.cond(gradient.finite, apply, lambda: tf.zeros([], tf.float64))

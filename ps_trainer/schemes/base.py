@@ -30,6 +30,11 @@ class Workforce(Protocol):
     parameter_servers: int  # 0 in one process, and under allreduce
     hardware: Hardware
 
+    def workers_present(self) -> int:
+        """Those that are not lost at the moment, and at least 1."""
+
+    def device_of(self, worker: int) -> str: ...
+
     def variable(self, value: Any, shard: int) -> tf.Variable:
         """A variable on that ps, or with none, on the first worker."""
 

@@ -1,7 +1,8 @@
-"""Timing the network between the workers and the ps tasks, with all the workers on it at once, as in training."""
+"""Timing the network between workers and ps tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -21,7 +22,16 @@ class Link(NamedTuple):
 
 
 def measure_link(workforce: Workforce) -> Link:
-    marks = [workforce.variable(np.uint8(0), index) for index in range(workforce.parameter_servers)]
+    """With all the workers on it at once, as in training."""
+    return _measure(workforce, [workforce.run] * workforce.workers, range(workforce.parameter_servers))
+
+
+def measure_one_link(workforce: Workforce, worker: int, shard: int) -> Link:
+    return _measure(workforce, [partial(workforce.run_on, worker)], [shard])
+
+
+def _measure(workforce: Workforce, workers: Sequence[Callable[..., Any]], shards: Sequence[int]) -> Link:
+    marks = [workforce.variable(np.uint8(0), shard) for shard in shards]
 
     def pull(size: tf.Tensor) -> tf.Tensor:
         parts = []
@@ -38,11 +48,11 @@ def measure_link(workforce: Workforce) -> Link:
                 receipts.append(mark.assign(part[-1]))
         return tf.stack(receipts)
 
-    with ThreadPoolExecutor(workforce.workers) as lanes:
+    with ThreadPoolExecutor(len(workers)) as lanes:
 
         def seconds(closure: Any, size: int) -> float:
             start = perf_counter()
-            list(lanes.map(lambda _: workforce.run(closure, np.int64(size)), range(workforce.workers)))
+            list(lanes.map(lambda run: run(closure, np.int64(size)), workers))
             return perf_counter() - start
 
         def direction(transfer: Callable[[tf.Tensor], tf.Tensor]) -> Link:
@@ -52,6 +62,6 @@ def measure_link(workforce: Workforce) -> Link:
                 if (taken := seconds(closure, size)) > _ENOUGH_SECONDS:
                     break
             taken = min(taken, seconds(closure, size))
-            return Link(workforce.workers * size / max(taken - latency, taken / 2), latency)
+            return Link(len(workers) * size / max(taken - latency, taken / 2), latency)
 
         return min(direction(pull), direction(push))

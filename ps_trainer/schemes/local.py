@@ -6,7 +6,6 @@ A closure that is cut off reports nothing, and the batches that it took go into 
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,7 +18,7 @@ from ps_trainer.schemes.optimiser import apply_adam, clipped
 from ps_trainer.schemes.outer import OuterStore
 from ps_trainer.schemes.resident import new_name
 from ps_trainer.schemes.round_tuning import RoundTuning
-from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, ROWS, Stepper, no_rows, read_report, traced
+from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, ROWS, Stepper, no_rows, read_report, traced, when
 from ps_trainer.schemes.worker_copy import WorkerCopy
 
 # A round's phases. In the first and the last, a worker trains while a message travels.
@@ -36,43 +35,46 @@ class Local:
         self._tuning = RoundTuning(settings, self._workers)
         # The chief follows the changes as a worker does. Pulling snapshots would cost more than all of the training.
         self._chiefs_copy, self._model = tf.Variable(vector), tf.Variable(vector)
-        self._next_turn = self._workforce.variable(np.int64(self._workers), 0)
+        self._turns_drawn = self._workforce.variable(np.int64(0), 0)
         self._round, self._name = 0, new_name()
         self._lanes = ThreadPoolExecutor(self._workers)
-        self._closure = traced(self._train_copy, INTEGER, INTEGER, INTEGERS, NUMBERS, INTEGERS, INTEGER)
+        self._closure = traced(self._train_copy, INTEGER, INTEGER, INTEGERS, NUMBERS, INTEGERS, INTEGER, INTEGER)
         self._end_round = traced(self._apply_differences)
 
     def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
         stepper, settings = self._stepper, self._stepper.settings
-        abreast = self._workers * stepper.devices
         # Steps taken during a push travel with the next one. So that a snapshot holds every step, an epoch's last
         # round takes none, and a pause waits for one more short round.
         while_pushing = 0
         backlog = Backlog(range(first_batch, stepper.batches), lambda: not while_pushing and pause())
         while True:
+            workers = self._workforce.workers_present()
+            abreast = workers * stepper.devices
             done = ((epoch + 1) * stepper.batches - len(backlog)) / abreast
             most = 1 if pause() else settings.local_steps or rounds.DEFAULT_STEPS
             numbers = backlog.take(
-                rounds.round_batches(len(backlog), abreast, rounds.longest_round(done, self._workers, most))
+                rounds.round_batches(len(backlog), abreast, rounds.longest_round(done, workers, most))
             )
             if not numbers:
                 return backlog.position
             overlaps = settings.local_overlap and self._workforce.parameter_servers
             while_pulling = rounds.overlapped_steps(len(numbers) / abreast) if overlaps else 0
             while_pushing = while_pulling if backlog else 0
-            steps = self._run_round(epoch, numbers, while_pulling, while_pushing)
-            backlog.settle(numbers, noting_idle(steps, self._workers), report)
+            steps = self._run_round(epoch, numbers, workers, while_pulling, while_pushing)
+            backlog.settle(numbers, noting_idle(steps, workers), report)
 
     def state(self) -> tuple[Arrays, Arrays]:
         """The optimisers' state stays where it is, and starts afresh when a run resumes."""
         return self._stepper.layout.arrays(self._model.numpy()), self._stepper.loss_scale.state()
 
-    def _run_round(self, epoch: int, numbers: list[int], while_pulling: int, while_pushing: int) -> list[Step]:
+    def _run_round(
+        self, epoch: int, numbers: list[int], workers: int, while_pulling: int, while_pushing: int
+    ) -> list[Step]:
         turns = len(numbers[:: self._stepper.devices])
-        phase_ends = np.array([while_pulling * self._workers, turns - while_pushing * self._workers, turns])
+        phase_ends = np.array([while_pulling * workers, turns - while_pushing * workers, turns])
         rates = np.array([self._tuning.rate(epoch, number, self._stepper.batches) for number in numbers], np.float32)
-        arguments = (np.int64(self._round), np.int64(epoch), np.array(numbers), rates, phase_ends)
-        slots = np.arange(self._workers, dtype=np.int64)
+        arguments = (np.int64(self._round), np.int64(epoch), np.array(numbers), rates, phase_ends, np.int64(workers))
+        slots = np.arange(workers, dtype=np.int64)
         results = list(self._lanes.map(lambda slot: self._workforce.run(self._closure, *arguments, slot), slots))
         self._end_round()
         self._round += 1
@@ -81,7 +83,7 @@ class Local:
 
     def _apply_differences(self) -> None:
         self._store.apply(self._tuning.momentum)
-        self._next_turn.assign(self._workers, read_value=False)
+        self._turns_drawn.assign(0, read_value=False)
         # Workers start from Nesterov's look-ahead, `model + momentum * velocity`. The model itself scores better.
         ahead, momentum = self._chiefs_copy.assign_add(self._store.last_change()), self._tuning.momentum
         self._model.assign((ahead + momentum * self._model) / (1 + momentum), read_value=False)
@@ -93,6 +95,7 @@ class Local:
         numbers: tf.Tensor,
         rates: tf.Tensor,
         phase_ends: tf.Tensor,
+        workers: tf.Tensor,
         slot: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """One worker's round, in which each phase ends before a turn. Returns its report, and the bytes it pulled."""
@@ -106,15 +109,15 @@ class Local:
             )
             # Neither transfer touches a variable that the steps do, so TensorFlow runs them side by side.
             pulled += tf.cond(index == _PULLING, copy.pull, lambda: tf.zeros_like(pulled))
-            _when(index == _PUSHING, lambda: copy.push(slot, weights, share))
+            when(index == _PUSHING, lambda: copy.push(slot, weights, share))
             turn, rows = tf.while_loop(
                 lambda turn, _: (turn < phase_ends[index]) & (copy.is_current | (index > _PULLING)),
-                lambda turn, rows: self._take_turn(copy, epoch, numbers, rates, turn, rows),
+                lambda turn, rows: self._take_turn(copy, epoch, numbers, rates, workers, turn, rows),
                 (turn, rows),
                 shape_invariants=(tf.TensorShape([]), ROWS),
                 parallel_iterations=1,
             )
-            _when(index == _PULLING, copy.merge)
+            when(index == _PULLING, copy.merge)
             return index + 1, turn, rows, pulled
 
         _, _, rows, pulled = tf.while_loop(
@@ -133,27 +136,20 @@ class Local:
         epoch: tf.Tensor,
         numbers: tf.Tensor,
         rates: tf.Tensor,
+        workers: tf.Tensor,
         turn: tf.Tensor,
         rows: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """One step. Returns the worker's next turn, and its report so far."""
         stepper = self._stepper
-        own, later = (numbers[each * stepper.devices :][: stepper.devices] for each in (turn, turn + self._workers))
+        own, later = (numbers[each * stepper.devices :][: stepper.devices] for each in (turn, turn + workers))
         gradient = stepper.gradient(tf.cast(copy.adam.weights.read(), stepper.dtype), epoch, own, later)
 
         def apply() -> None:
             vector = clipped(stepper.settings, gradient.vector, gradient.norm)
             apply_adam(self._tuning.adam, copy.adam, vector, rates[turn * stepper.devices])
 
-        applied = _when(gradient.finite, apply)
+        applied = when(gradient.finite, apply)
         with tf.control_dependencies([gradient.finite]):
-            next_turn = tf.raw_ops.ResourceCountUpTo(resource=self._next_turn.handle, limit=2**62, T=tf.int64)
-        return next_turn, tf.concat([rows, gradient.report(after=[applied])], 0)
-
-
-def _when(condition: tf.Tensor, action: Callable[[], Any]) -> tf.Tensor:
-    def act() -> tf.Tensor:
-        action()
-        return tf.constant(True)
-
-    return tf.cond(condition, act, lambda: tf.constant(False))
+            drawn = tf.raw_ops.ResourceCountUpTo(resource=self._turns_drawn.handle, limit=2**62, T=tf.int64)
+        return workers + drawn, tf.concat([rows, gradient.report(after=[applied])], 0)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from ps_trainer.data.audio import Floats
 from ps_trainer.schemes.base import Workforce
 from ps_trainer.schemes.codec import Codec
-from ps_trainer.schemes.store import sliced, split_like
+from ps_trainer.schemes.store import fill_slot, sliced, split_like
 
 
 class _Shard(NamedTuple):
@@ -21,6 +21,7 @@ class _Shard(NamedTuple):
     remainder: tf.Variable
     slots: tf.Variable
     change: tf.Variable
+    rounds: tf.Variable  # that have been applied
     codec: Codec
 
 
@@ -31,17 +32,19 @@ class OuterStore:
         for index, weights in enumerate(self.weights):
             codec, zeros = Codec(weights.shape[0], bits), np.zeros(weights.shape, np.float32)
             starts = (zeros, zeros, np.zeros((workforce.workers, *codec.shape), "u1"), np.zeros(codec.shape, "u1"))
-            velocity, remainder, slots, change = (workforce.variable(value, index) for value in starts)
-            self._shards.append(_Shard(weights, velocity, remainder, slots, change, codec))
+            velocity, remainder, slots, change, rounds = (
+                workforce.variable(value, index) for value in (*starts, np.int64(0))
+            )
+            self._shards.append(_Shard(weights, velocity, remainder, slots, change, rounds, codec))
         self.weight_bytes = vector.nbytes
         self.message_bytes = sum(shard.codec.nbytes for shard in self._shards)
 
-    def push(self, slot: tf.Tensor, difference: tf.Tensor) -> tf.Tensor:
-        """Overwrite a slot, which is safe to do twice. Returns what compression left out."""
+    def push(self, round_number: tf.Tensor, slot: tf.Tensor, difference: tf.Tensor) -> tf.Tensor:
+        """Returns what compression left out."""
         remainders = []
         for shard, part in zip(self._shards, split_like(self.weights, difference), strict=True):
             message, remainder = shard.codec.encode(part)
-            tf.raw_ops.ResourceScatterUpdate(resource=shard.slots.handle, indices=slot[None], updates=message[None])
+            fill_slot(shard.slots, slot, message, shard.rounds, round_number)
             remainders.append(remainder)
         return tf.concat(remainders, axis=0)
 
@@ -52,6 +55,8 @@ class OuterStore:
                 total = tf.add_n([shard.codec.decode(message) for message in tf.unstack(shard.slots.read_value())])
                 velocity = momentum * shard.velocity + total
                 change, remainder = shard.codec.encode(total + momentum * velocity + shard.remainder)
+                shard.rounds.assign_add(1, read_value=False)
+                shard.slots.assign(tf.zeros(shard.slots.shape, tf.uint8), read_value=False)  # for a lost worker's
                 shard.velocity.assign(velocity, read_value=False)
                 shard.remainder.assign(remainder, read_value=False)
                 shard.change.assign(change, read_value=False)

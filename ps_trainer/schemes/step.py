@@ -1,6 +1,6 @@
 """What every scheme's step shares: fetching batches, computing their gradient, and reporting on it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,14 @@ def no_rows() -> tf.Tensor:
 def traced(function: Any, *signature: tf.TensorSpec) -> Any:
     """Traced once, for batches of any size and length."""
     return tf.function(function, autograph=False).get_concrete_function(*signature)
+
+
+def when(condition: tf.Tensor, action: Callable[[], Any]) -> tf.Tensor:
+    def act() -> tf.Tensor:
+        action()
+        return tf.constant(True)
+
+    return tf.cond(condition, act, lambda: tf.constant(False))
 
 
 class Stepper:

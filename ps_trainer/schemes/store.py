@@ -1,6 +1,7 @@
 """The weights and Adam's state: an equal slice of each on every ps, updated where it lives."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.config.settings import TrainingSettings
 from ps_trainer.schemes.base import Workforce
 from ps_trainer.schemes.optimiser import AdamVariables, adam_arrays, adam_from, apply_adam
-from ps_trainer.schemes.step import Stepper
+from ps_trainer.schemes.step import Stepper, when
 
 
 def sliced(workforce: Workforce, vector: Any) -> list[tf.Variable]:
@@ -28,6 +29,15 @@ def pull(slices: Sequence[tf.Variable], dtype: tf.DType) -> tf.Tensor:
 
 def split_like(slices: Sequence[tf.Variable], vector: tf.Tensor) -> list[tf.Tensor]:
     return list(tf.split(vector, [variable.shape[0] for variable in slices]))
+
+
+def fill_slot(slots: tf.Variable, slot: tf.Tensor, value: tf.Tensor, counter: tf.Variable, meant_for: tf.Tensor) -> Any:
+    """Overwrite a row, which is safe to do twice. The ps drops a value that arrives after its counter has moved on."""
+    with tf.device(slots.device), tf.control_dependencies([tf.identity(value)]):
+        rows = tf.cast(counter.read_value() == tf.cast(meant_for, counter.dtype), tf.int32)
+        return tf.raw_ops.ResourceScatterUpdate(
+            resource=slots.handle, indices=slot[None][:rows], updates=value[None][:rows]
+        )
 
 
 class SharedAdam:
@@ -56,7 +66,8 @@ class SharedAdam:
     def _updates(self) -> tf.Tensor:
         return self._shards[0].updates.read_value()
 
-    def _apply(self, slices: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+    def _apply(self, slices: Sequence[tf.Tensor], rate: tf.Tensor, only_if: tf.Tensor | None = None) -> None:
         for shard, gradient in zip(self._shards, slices, strict=True):
             with tf.device(shard.weights.device):
-                apply_adam(self._adam, shard, gradient, rate)
+                step = partial(apply_adam, self._adam, shard, gradient, rate)
+                step() if only_if is None else when(only_if, step)

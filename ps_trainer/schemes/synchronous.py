@@ -18,7 +18,7 @@ from ps_trainer.schemes.base import Step, noting_idle
 from ps_trainer.schemes.optimiser import clipped, over_fewer_updates
 from ps_trainer.schemes.schedule import joined_rate
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBER, NUMBERS, Stepper, read_report, traced
-from ps_trainer.schemes.store import SharedAdam, pull, split_like
+from ps_trainer.schemes.store import SharedAdam, fill_slot, pull, split_like
 
 Group = tuple[int, ...]  # a batch for each of a worker's devices
 
@@ -41,31 +41,31 @@ class Sync(SharedAdam):
         # A slot belongs to its job until that ends, so a late gradient never overwrites a wanted one.
         self._free_slots = list(range(workers))
         self._running: dict[Future[Any], _Job] = {}
-        self._update = 0
+        self._update, self._applied = 0, int(self._updates())
         self._lanes = ThreadPoolExecutor(workers)
-        self._closure = traced(self._fill_slot, INTEGER, INTEGERS, INTEGER)
+        self._closure = traced(self._fill_slot, INTEGER, INTEGERS, INTEGER, INTEGER)
         self._end_update = traced(self._apply_slots, INTEGERS, NUMBERS, NUMBER)
 
     def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
         devices = self._stepper.devices
         backlog = Backlog(range(first_batch, self._stepper.batches), pause)
-        while numbers := backlog.take(self._workforce.workers * devices):
+        while numbers := backlog.take((workers := self._workforce.workers_present()) * devices):
             groups = [tuple(numbers[start : start + devices]) for start in range(0, len(numbers), devices)]
-            filled = self._gather(epoch, groups)
+            filled = self._gather(epoch, groups, workers)
             self._update_from(epoch, filled)
-            backlog.settle(numbers, noting_idle(list(itertools.chain(*filled.values())), self._quorum), report)
+            steps = list(itertools.chain(*filled.values()))
+            backlog.settle(numbers, noting_idle(steps, min(self._quorum, workers)), report)
         return backlog.position
 
-    def _gather(self, epoch: int, groups: list[Group]) -> dict[int, list[Step]]:
+    def _gather(self, epoch: int, groups: list[Group], workers: int) -> dict[int, list[Step]]:
         """Waits for a quorum of gradients on the current weights. Returns the reports by slot."""
-        workers = self._workforce.workers
         # With backups, an epoch's last few batches go to several workers, so that a slow one cannot hold them.
         offers = list(itertools.islice(itertools.cycle(groups), workers)) if self._quorum < workers else list(groups)
         filled: dict[int, list[Step]] = {}
         while len(filled) < min(self._quorum, len(groups)):
             while offers and self._free_slots:
                 job = _Job(self._update, self._free_slots.pop(), offers.pop(0))
-                arguments = (np.int64(epoch), np.array(job.group), np.int64(job.slot))
+                arguments = (np.int64(epoch), np.array(job.group), np.int64(job.slot), np.int64(self._applied))
                 self._running[self._lanes.submit(self._workforce.run, self._closure, *arguments)] = job
             for finished in wait(self._running, return_when=FIRST_COMPLETED).done:
                 job, steps = self._running.pop(finished), read_report(finished.result())
@@ -84,17 +84,16 @@ class Sync(SharedAdam):
             samples = np.array([sum(step.samples for step in filled[slot]) for slot in slots], np.float32)
             rate = np.float32(joined_rate(stepper.settings, epoch, first, stepper.batches, len(slots)))
             self._end_update(*map(tf.constant, (np.array(slots), samples / samples.sum(), rate)))
+            self._applied += 1
         self._free_slots += filled
         self._update += 1
 
-    def _fill_slot(self, epoch: tf.Tensor, numbers: tf.Tensor, slot: tf.Tensor) -> tf.Tensor:
+    def _fill_slot(self, epoch: tf.Tensor, numbers: tf.Tensor, slot: tf.Tensor, applied: tf.Tensor) -> tf.Tensor:
         stepper = self._stepper
         later = numbers + self._workforce.workers * stepper.devices
         gradient = stepper.gradient(pull(self._weights, stepper.dtype), epoch, numbers, later)
-        writes = [
-            tf.raw_ops.ResourceScatterUpdate(resource=slots.handle, indices=slot[None], updates=part[None])
-            for slots, part in zip(self._slots, split_like(self._weights, gradient.vector), strict=True)
-        ]
+        parts = zip(self._slots, self._shards, split_like(self._weights, gradient.vector), strict=True)
+        writes = [fill_slot(slots, slot, part, shard.updates, applied) for slots, shard, part in parts]
         return gradient.report(after=writes)
 
     def _apply_slots(self, used: tf.Tensor, shares: tf.Tensor, rate: tf.Tensor) -> None:

@@ -64,7 +64,7 @@ class WorkerCopy:
     def push(self, slot: tf.Tensor, weights: tf.Tensor, share: tf.Tensor) -> None:
         """The progress up to `weights`, an earlier reading of the copy, which may be trained meanwhile."""
         difference = share * (weights - self._base.read()) + self._remainder.read()
-        self._remainder.assign(self._store.push(slot, difference))
+        self._remainder.assign(self._store.push(self._round_number, slot, difference))
         self._base.assign(weights)
 
     def end_round(self, after: Any) -> None:

@@ -1,6 +1,7 @@
 """The places that training runs: on a parameter-server cluster, on workers alone, and in one process."""
 
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,10 +12,6 @@ from ps_trainer.cluster.spec import Cluster
 from ps_trainer.schemes.base import Hardware
 
 
-def worker_device(index: int) -> str:
-    return f"/job:worker/replica:0/task:{index}/device:CPU:0"
-
-
 def _call(closure: Any, arguments: tuple[Any, ...], device: str | None) -> Any:
     tensors = [tf.constant(argument) for argument in arguments]
     with tf.device(device) if device else nullcontext():
@@ -22,12 +19,20 @@ def _call(closure: Any, arguments: tuple[Any, ...], device: str | None) -> Any:
 
 
 class _Remote:
-    def __init__(self, cluster: Cluster, hardware: Hardware) -> None:
-        self.workers, self.hardware = len(cluster.roles("worker")), hardware
+    def __init__(self, tasks: list[int], hardware: Hardware, workers_present: Callable[[], int]) -> None:
+        """`tasks` are the numbers by which TensorFlow knows the workers."""
+        self._tasks, self.workers = tasks, len(tasks)
+        self.hardware, self._workers_present = hardware, workers_present
+
+    def workers_present(self) -> int:
+        return self._workers_present()
+
+    def device_of(self, worker: int) -> str:
+        return f"/job:worker/replica:0/task:{self._tasks[worker]}/device:CPU:0"
 
     def run_on(self, worker: int, closure: Any, *arguments: Any) -> Any:
         with self.on_chief():
-            return _call(closure, arguments, worker_device(worker))
+            return _call(closure, arguments, self.device_of(worker))
 
     def on_chief(self) -> AbstractContextManager[None]:
         scope: AbstractContextManager[None] = tf.device("/job:chief/replica:0/task:0")
@@ -35,8 +40,9 @@ class _Remote:
 
 
 class ClusterWorkforce(_Remote):
-    def __init__(self, cluster: Cluster, hardware: Hardware) -> None:
-        super().__init__(cluster, hardware)
+    def __init__(self, cluster: Cluster, hardware: Hardware, workers_present: Callable[[], int]) -> None:
+        # The coordinator takes workers to be numbered without gaps. A server answers to whichever number it is given.
+        super().__init__(list(range(len(cluster.roles("worker")))), hardware, workers_present)
         self.parameter_servers = len(cluster.roles("ps"))
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             tf.train.ClusterSpec(cluster.as_jobs()),
@@ -68,13 +74,13 @@ class Peers(_Remote):
 
     parameter_servers = 0
 
-    def __init__(self, cluster: Cluster, hardware: Hardware) -> None:
-        super().__init__(cluster, hardware)
-        jobs = {job: addresses for job, addresses in cluster.as_jobs().items() if job != "ps"}
+    def __init__(self, cluster: Cluster, hardware: Hardware, workers_present: Callable[[], int]) -> None:
+        super().__init__([role.index for role in cluster.roles("worker")], hardware, workers_present)
+        jobs = cluster.only(cluster.roles("chief", "worker")).as_numbered_jobs()
         tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(jobs), job_name="chief", protocol="grpc")
 
     def variable(self, value: Any, shard: int) -> tf.Variable:
-        with tf.device(worker_device(0)):
+        with tf.device(self.device_of(0)):
             return tf.Variable(value)
 
     def run(self, closure: Any, *arguments: Any) -> Any:
@@ -87,6 +93,12 @@ class OneProcess:
 
     def __init__(self, hardware: Hardware) -> None:
         self.hardware = hardware
+
+    def workers_present(self) -> int:
+        return self.workers
+
+    def device_of(self, worker: int) -> str:
+        return f"/job:localhost/replica:0/task:{worker}/device:{self.hardware.kind}:0"
 
     def variable(self, value: Any, shard: int) -> tf.Variable:
         kind = self.hardware.kind if value.dtype == np.float32 else "CPU"  # counters and bytes lack GPU kernels

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ import pytest
 
 from ps_trainer.cluster.ports import free_ports
 from tests.corpora import BATCHES, TRAIN_CLIPS, copy_demo, tiny_flags
-from tests.processes import Processes, contents, events, last_arrays, local_jobs, summary, wait_until
+from tests.processes import Processes, contents, events, last_arrays, local_jobs, summary
 
 EPOCHS = 3
 # The real program, which also notes the clips of each batch that a step takes from it.
@@ -195,67 +194,3 @@ def test_a_signal_to_every_role_at_once_still_leaves_a_last_checkpoint(processes
     result = summary(tmp_path / "run")
     assert (result["status"], result["steps"]) == ("interrupted", last_arrays(tmp_path / "run")["optimiser/updates"])
     assert not processes.alive()
-
-
-@pytest.mark.slow
-def test_a_worker_that_is_started_again_trains_again(processes, speech, tmp_path):
-    jobs = local_jobs(chief=1, ps=1, worker=2)
-    flags = tiny_flags(speech, epochs=100000, checkpoint_dir="run")
-    chief, _, worker = (processes.start_role(jobs, job, 0, *flags) for job in jobs)
-    processes.start_role(jobs, "worker", 1, *flags)
-    chief.wait_for_text("Epoch 1/")
-    worker.signal(signal.SIGKILL)
-    chief.wait_for_text("Lost worker 0")
-    processes.start_role(jobs, "worker", 0, *flags, program=[sys.executable, "-c", WATCHED_WORKER]).wait_for_text(
-        "TOOK"
-    )
-    chief.wait_for_text("answers again").signal(signal.SIGINT)
-    chief.wait(130)
-    assert summary(tmp_path / "run")["workers"][0]["times_lost"] == 1
-
-
-@pytest.fixture
-def neighbours():
-    """Command prefixes for two hosts of our own, 10.77.0.1 and 10.77.0.2, joined only to each other."""
-    names = [f"ps-trainer-{os.getpid()}-{side}" for side in "ab"]
-    if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", names[0]], capture_output=True).returncode:
-        pytest.skip("making network namespaces needs iproute2 and root")
-    try:
-        commands = [
-            f"netns add {names[1]}",
-            f"link add eth0 netns {names[0]} type veth peer name eth0 netns {names[1]}",
-        ]
-        for number, name in enumerate(names, 1):
-            commands += [
-                f"-n {name} {rest}"
-                for rest in (f"addr add 10.77.0.{number}/24 dev eth0", "link set eth0 up", "link set lo up")
-            ]
-        for command in commands:
-            subprocess.run(["ip", *command.split()], check=True)
-        yield [["ip", "netns", "exec", name, sys.executable] for name in names]
-    finally:
-        for name in names:
-            subprocess.run(["ip", "netns", "delete", name], check=False)
-
-
-def test_a_cluster_trains_across_two_hosts_and_one_on_loopback_is_closed_to_them(
-    processes, speech, neighbours, tmp_path
-):
-    here, there = ([*python, "-m", "ps_trainer"] for python in neighbours)
-
-    def is_open(port):
-        code = f"import socket; socket.create_connection(('10.77.0.1', {port}), 10)"
-        return subprocess.run([*neighbours[1], "-c", code], capture_output=True).returncode == 0
-
-    jobs = {"ps": ["10.77.0.1:2222"], "worker": ["10.77.0.2:2222"]}
-    ps = processes.start_role(jobs, "ps", 0, program=here).wait_for_text("Listening")
-    assert is_open(2222)
-    processes.start_role(jobs, "worker", 0, *tiny_flags(speech, checkpoint_dir="run"), program=there).wait()
-    ps.wait()
-    assert summary(tmp_path / "run")["status"] == "finished"
-
-    jobs = {"chief": ["localhost:3001"], "ps": ["localhost:3002"], "worker": ["localhost:3003"]}
-    for job in jobs:
-        processes.start_role(jobs, job, 0, *tiny_flags(speech, epochs=100000, checkpoint_dir="local"), program=here)
-    wait_until(lambda: events(tmp_path / "local", "epoch_end"), "an epoch")
-    assert not any(map(is_open, (3001, 3002, 3003)))

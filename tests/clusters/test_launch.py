@@ -56,20 +56,21 @@ def test_a_killed_launcher_leaves_nothing(processes, speech, tmp_path):
     assert summary(tmp_path / "run")["status"] == "interrupted"
 
 
-def test_training_goes_on_without_a_killed_worker_and_ends_without_the_ps(processes, speech, tmp_path):
+def test_a_role_outlives_its_tensorflow_process_but_the_job_ends_with_the_ps_command(processes, speech, tmp_path):
     launcher = launch_endless(processes, speech)
-    tensorflow_processes(processes, "worker")[0].kill()
-    lost = wait_until(lambda: events(tmp_path / "run", "worker_lost"), "the loss to be noticed")[0]
+    tensorflow_processes(processes, "worker")[0].send_signal(signal.SIGSEGV)
+    wait_until(lambda: len(events(tmp_path / "run", "worker_joined")) == 3, "the worker to come back")
+    (lost,) = events(tmp_path / "run", "worker_lost")
     wait_until(lambda: sum(e["time"] > lost["time"] for e in events(tmp_path / "run", "checkpoint")) > 2, "more epochs")
-    tensorflow_processes(processes, "ps")[0].kill()
+    assert f"The process of worker {lost['task']} died of SIGSEGV. Starting it again." in launcher.stderr
+    tensorflow_processes(processes, "ps")[0].parent().kill()
     assert "ps 0" in launcher.wait(1).stderr
     assert not processes.alive()
 
     result = summary(tmp_path / "run")
     assert (result["status"], result["workers"][lost["task"]]["times_lost"]) == ("failed", 1)
     assert result["samples"] == result["epochs"] * TRAIN_CLIPS
-    # Only the step that was under way can have been applied twice.
-    assert last_arrays(tmp_path / "run")["optimiser/updates"] - result["steps"] in (0, 1)
+    assert last_arrays(tmp_path / "run")["optimiser/updates"] == result["steps"]
 
 
 def test_bad_data_is_reported_once_with_the_chiefs_exit_code(processes, speech, tmp_path):

@@ -69,8 +69,11 @@ def test_an_interrupted_run_ends_with_the_same_weights_as_an_unbroken_one(unbrok
     processes.run("validation:3:SIGTERM", "train", *flags, program=stopping, exit_code=143)
     assert (summary(tmp_path / "run")["epochs"], len(events(tmp_path / "run", "epoch_end"))) == (3, 2)
 
-    processes.run("step:40:SIGKILL", "train", *flags, "--checkpoint_secs=0.001", program=stopping, exit_code=137)
-    assert "died of SIGKILL" in summary(tmp_path / "run")["error"]
+    crashing = processes.run(
+        "step:9:SIGSEGV", "train", *flags, "--checkpoint_secs=0.001", program=stopping, exit_code=1
+    )
+    assert crashing.stderr.count("Starting it again") == 2
+    assert "died of SIGSEGV. That makes 3 crashes" in summary(tmp_path / "run")["error"]
     assert any(event["step"] % BATCHES for event in events(tmp_path / "run", "checkpoint")[2:])
 
     processes.run("train", *flags)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.corpora import TINY, TRAIN_CLIPS, tiny_flags
-from tests.processes import events, last_arrays, summary, wait_until
+from tests.processes import events, last_arrays, summary
 from tests.schemes.running import PLAIN, Reference, assert_close
 
 
@@ -80,27 +80,3 @@ def test_workers_with_two_devices_train_whole_epochs(processes, speech, tmp_path
     losses = [event["train_loss"] for event in events(tmp_path / "run", "epoch_end")]
     assert losses[-1] < 0.8 * losses[0]
     assert summary(tmp_path / "run")["samples"] == 4 * TRAIN_CLIPS
-
-
-@pytest.mark.slow
-def test_allreduce_stops_and_names_a_killed_worker_and_resumes_on_another_number(processes, speech, tmp_path):
-    flags = tiny_flags(speech, scheme="allreduce", checkpoint_dir="run")
-    launcher = processes.start("launch", "0:3:0", *flags, "--epochs=100000").wait_for_text("Epoch 2/")
-    next(process for process in processes.alive("worker") if not process.children()).kill()
-    assert "Lost worker" in launcher.wait(1).stderr
-    epochs = summary(tmp_path / "run")["epochs"] + 1
-    processes.run("launch", "0:2:0", *flags, f"--epochs={epochs}")
-    assert summary(tmp_path / "run")["samples"] == epochs * TRAIN_CLIPS
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["sync", "local"])
-def test_epochs_stay_whole_when_a_worker_is_killed(processes, speech, tmp_path, scheme):
-    flags = tiny_flags(speech, epochs=100000, scheme=scheme, checkpoint_dir="run")
-    launcher = processes.start("launch", "1:2:0", *flags).wait_for_text("Epoch 2/")
-    next(process for process in processes.alive("worker") if not process.children()).kill()
-    before = len(events(tmp_path / "run", "epoch_end"))
-    wait_until(lambda: len(events(tmp_path / "run", "epoch_end")) > before + 3, "more epochs")
-    launcher.popen.terminate()
-    launcher.wait(143)
-    assert all(event["samples"] == event["epoch"] * TRAIN_CLIPS for event in events(tmp_path / "run", "epoch_end"))

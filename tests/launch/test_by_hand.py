@@ -11,7 +11,7 @@ SHIPPED = Path(__file__).parents[2] / "cluster_configs"
 
 
 def test_the_gigabit_lab_has_six_workers_with_two_gpus_each():
-    commands = by_hand_commands(read_topology(str(SHIPPED / "gigabit-lab.yaml")), ["--epochs=1"], chief_gpu=False)
+    commands = by_hand_commands(read_topology(str(SHIPPED / "gigabit-lab.yaml")), ["train"], chief_gpu=False)
     assert json.loads(commands[0].environment["TF_CONFIG"])["cluster"] == {
         "chief": ["lab1:2222"],
         "ps": ["lab1:2223"],

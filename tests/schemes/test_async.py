@@ -49,11 +49,15 @@ def test_an_overflow_is_never_applied_and_halves_the_loss_scale(speech):
     assert [*run.train(epoch=1), *run.train(epoch=2)][-1].applied
 
 
-def test_work_that_runs_twice_is_applied_once(speech):
-    run = Run(speech)
-    late = run.train(first=BATCHES - 3)
-    assert run.train()[-3:] == late
-    assert (run.scheme.state()[1]["updates"], run.feed.batches_served) == (BATCHES, BATCHES)
+def test_work_that_runs_twice_or_an_epoch_late_is_not_applied_again(speech):
+    run = Run(speech, shards=2)
+    run.train(first=BATCHES - 3, epoch=1)
+    run.train(epoch=1)
+    before = run.scheme.state()
+    run.train(epoch=0)
+    run.train(epoch=1)
+    np.testing.assert_equal(run.scheme.state(), before)
+    assert before[1]["updates"] == BATCHES
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from ps_trainer.config.settings import Settings
 from ps_trainer.schemes import rounds
 from ps_trainer.schemes.backlog import Backlog
-from ps_trainer.schemes.base import Step
+from ps_trainer.schemes.base import Hardware, Step
 from ps_trainer.schemes.local import Local
 from ps_trainer.schemes.outer import OuterStore
 from ps_trainer.schemes.round_tuning import RoundTuning
 from ps_trainer.schemes.rounds import longest_round, round_batches
+from ps_trainer.schemes.workforce import OneProcess
 from tests.corpora import BATCHES
 from tests.schemes.running import Run, assert_close
 
@@ -90,9 +91,9 @@ def test_a_worker_trains_while_its_pull_and_its_push_are_held_up(speech, monkeyp
         return tf.ensure_shape(tf.numpy_function(wait, [value], value.dtype, stateful=False), value.shape)
 
     push, last_change = OuterStore.push, OuterStore.last_change
-    monkeypatch.setattr(OuterStore, "push", lambda store, slot, difference: push(store, slot, held_up(difference)))
+    monkeypatch.setattr(OuterStore, "push", lambda store, *values: push(store, *values[:-1], held_up(values[-1])))
     monkeypatch.setattr(OuterStore, "last_change", lambda store: held_up(last_change(store)))
-    monkeypatch.setattr(Local, "_apply_differences", lambda scheme: scheme._next_turn.assign(1))
+    monkeypatch.setattr(Local, "_apply_differences", lambda scheme: scheme._turns_drawn.assign(0))
     run = Run(speech, scheme="local", local_steps=4, shards=1)
     fetch = run.feed.fetch
     run.feed.fetch = lambda epoch, upcoming: fetched[upcoming[0]].set() or fetch(epoch, upcoming)
@@ -106,12 +107,28 @@ def test_a_worker_that_missed_a_round_drops_what_it_had_not_pushed(speech, monke
 
     def miss_a_round(_step):
         run.scheme._round += 1
+        run.scheme._store._shards[0].rounds.assign_add(1)
 
     run.scheme.train(50, BATCHES - 6, lambda: False, miss_a_round)
     batches, state = run.plan[-6:], {}
     pushed = run.adam(run.start, batches[:2], state)
     run.adam(pushed, batches[2:3], state)
     assert_close(run.scheme.state()[0], run.adam(pushed, batches[3:], state), 1e-4)
+
+
+def test_the_ps_drops_a_push_for_an_earlier_round_and_counts_a_missing_one_as_nothing():
+    workforce = OneProcess(Hardware(kind="CPU", devices=1, precision="float32"))
+    workforce.workers = 2
+    store = OuterStore(workforce, np.zeros(3, np.float32), bits=32)
+
+    def push(round_number, slot, value):
+        store.push(tf.constant(round_number), tf.constant(slot), tf.fill([3], value))
+
+    push(0, 0, 1.0), push(0, 1, 2.0)
+    store.apply(momentum=0.0)
+    push(1, 0, 4.0), push(0, 0, 100.0)
+    store.apply(momentum=0.0)
+    assert store.weights[0].numpy().tolist() == [7, 7, 7]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,77 @@
+"""What the doctor found, as JSON and as text."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ps_trainer.report import console
+
+_MARKS = {"ok": "ok", "warning": "warning", "failed": "FAILED"}
+
+
+class Finding(BaseModel):
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    fix: str = ""
+    task: str = ""
+
+
+def ok(check: str, detail: str) -> Finding:
+    return Finding(check=check, status="ok", detail=detail)
+
+
+def warning(check: str, detail: str, fix: str) -> Finding:
+    return Finding(check=check, status="warning", detail=detail, fix=fix)
+
+
+def failed(check: str, detail: str, fix: str) -> Finding:
+    return Finding(check=check, status="failed", detail=detail, fix=fix)
+
+
+class Link(BaseModel):
+    between: tuple[str, str]
+    latency_ms: float
+    mbit_per_second: float
+
+
+class TrialStep(BaseModel):
+    gradients: dict[str, list[float]]  # by worker
+    aggregate: list[float]
+    expected: list[float]
+
+
+class Diagnosis(BaseModel):
+    checks: list[Finding] = []
+    links: list[Link] = []
+    step: TrialStep | None = None
+
+    def add(self, task: object, *findings: Finding) -> None:
+        self.checks += [finding.model_copy(update={"task": str(task)}) for finding in findings]
+
+    @property
+    def failures(self) -> int:
+        return sum(finding.status == "failed" for finding in self.checks)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ok": not self.failures, **self.model_dump(mode="json")}
+
+    def __str__(self) -> str:
+        lines = []
+        for task in dict.fromkeys(finding.task for finding in self.checks):
+            lines.append(task)
+            for finding in (each for each in self.checks if each.task == task):
+                lines.append(f"  {_MARKS[finding.status]:<8} {finding.check:<13} {finding.detail}")
+                lines += [f"{'':<25}Fix: {finding.fix}"] if finding.fix else []
+        lines += ["Links"] if self.links else []
+        lines += [
+            f"  {' to '.join(link.between):<22} {link.mbit_per_second:>9,.0f} Mbit/s {link.latency_ms:>7.1f} ms"
+            for link in self.links
+        ]
+        if self.step:
+            rows = {**self.step.gradients, "their mean": self.step.aggregate, "expected": self.step.expected}
+            lines.append("Gradients of a step")
+            lines += [f"  {name:<12}{''.join(f'{value:>8.2f}' for value in row)}" for name, row in rows.items()]
+        return "\n".join(
+            [*lines, f"{console.count(self.failures, 'check')} failed." if self.failures else "All is well."]
+        )

@@ -1,0 +1,94 @@
+"""Checks of the cluster's addresses, as one task sees them."""
+
+import ipaddress
+import re
+import socket
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+
+from ps_trainer.cluster.ports import NO_SUCH_NAME, NOTHING_LISTENS, check_port_is_free, why_unreachable
+from ps_trainer.cluster.spec import Address, Cluster, Role
+from ps_trainer.doctor.findings import Finding, failed, ok, warning
+from ps_trainer.doctor.host import refusal
+from ps_trainer.errors import Failure
+
+_CONTAINER_BRIDGE = re.compile(r"docker\d|br-[0-9a-f]{12}|cni|podman|virbr|lxcbr|lxdbr|flannel")
+_NAME_FIX = "Correct the name, add it to DNS or to /etc/hosts on every host, or list the IP address."
+_ADDRESS_FIX = "List the address of the interface that joins the hosts."
+
+
+def name(host: str) -> Finding:
+    found = _resolve(host)
+    return (
+        ok("name", f"{host} is {', '.join(found)}") if found else failed("name", f"{host} does not resolve", _NAME_FIX)
+    )
+
+
+def port(role: Role, address: Address) -> Finding:
+    try:
+        check_port_is_free(role, address)
+    except Failure as error:
+        return refusal("port", error)
+    return ok("port", f"{address.port} is free")
+
+
+def addresses(role: Role, cluster: Cluster) -> Iterator[Finding]:
+    interfaces = {each.address: name for name, all_of_it in psutil.net_if_addrs().items() for each in all_of_it}
+    resolved = {task: _resolve(address.host) for task, address in cluster.addresses.items()}
+
+    def is_here(task: Role) -> bool:
+        return any(ip in interfaces or ipaddress.ip_address(ip).is_loopback for ip in resolved[task])
+
+    own = cluster.addresses[role]
+    has_other_hosts = any(resolved[task] and not is_here(task) for task in resolved)
+    bridges = [interfaces[ip] for ip in resolved[role] if _CONTAINER_BRIDGE.match(interfaces.get(ip, ""))]
+    if not resolved[role]:
+        yield name(own.host)
+    elif has_other_hosts and own.is_loopback:
+        yield failed("address", f"{own} is a loopback address, which other hosts cannot reach", _ADDRESS_FIX)
+    elif has_other_hosts and bridges:
+        yield warning("address", f"{own} is on the container bridge {bridges[0]}", _ADDRESS_FIX)
+    elif not is_here(role):
+        fix = "Unless that port is forwarded here, check this task's index and address."
+        yield warning("address", f"{own} is not an address of this host", fix)
+    else:
+        yield ok("address", f"{own} is on this host")
+
+
+def reachability(role: Role, cluster: Cluster, scheme: str, timeout: float) -> list[Finding]:
+    """The others may start later, so each is tried until the timeout. Only allreduce joins workers to each other."""
+    peers = [
+        task
+        for task in cluster.addresses
+        if task != role and (scheme == "allreduce" or not task.job == role.job == "worker")
+    ]
+    deadline = time.monotonic() + timeout
+
+    def problem_with(task: Role) -> str | None:
+        while (problem := why_unreachable(cluster.addresses[task], 3.0)) and time.monotonic() < deadline:
+            time.sleep(0.25)
+        return problem
+
+    with ThreadPoolExecutor(len(peers)) as pool:
+        problems = dict(zip(peers, pool.map(problem_with, peers), strict=True))
+    findings = [unreachable(cluster, task, problem) for task, problem in problems.items() if problem]
+    return findings or [ok("reachability", f"it reaches {', '.join(map(str, peers))}")]
+
+
+def unreachable(cluster: Cluster, task: Role, problem: str) -> Finding:
+    fixes = {
+        NO_SUCH_NAME: _NAME_FIX,
+        NOTHING_LISTENS: "Run this command on that task's host too, as that task, within --startup_timeout.",
+    }
+    fix = fixes.get(problem, f"Check the address and route, and open port {cluster.addresses[task].port} to this host.")
+    return failed("reachability", f"cannot reach {cluster.name(task)}: {problem}", fix)
+
+
+def _resolve(host: str) -> list[str]:
+    with suppress(socket.gaierror, UnicodeError):
+        return sorted({str(entry[4][0]) for entry in socket.getaddrinfo(host, None)})
+    return []

@@ -1,0 +1,120 @@
+"""The doctor's roles. Each ps and worker reports on itself through its mailbox, and the chief collects the reports."""
+
+import os
+import time
+from concurrent.futures import wait
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ps_trainer.cluster.ports import confine_if_local, holding_port
+from ps_trainer.cluster.spec import CHIEF, Cluster, Role
+from ps_trainer.config.settings import Settings
+from ps_trainer.doctor import host, network, trial
+from ps_trainer.doctor.findings import Diagnosis, Finding, failed, ok
+from ps_trainer.processes import in_background
+from ps_trainer.roles.agreement import setting_terms, version_terms
+from ps_trainer.roles.contact import Contact
+from ps_trainer.roles.mailbox import Beat, Card
+from ps_trainer.roles.server import serve
+from ps_trainer.schemes.base import Hardware, common_hardware
+from ps_trainer.schemes.workforce import ClusterWorkforce, Peers
+
+_POLL_SECONDS = 0.1
+_FAREWELL_SECONDS = 5.0
+_TRIAL_SECONDS, _SECONDS_A_LINK = 60.0, 10.0
+
+
+def report_to_chief(role: Role, cluster: Cluster, settings: Settings, diagnosis: Diagnosis) -> int:
+    """Returns the chief's exit code."""
+
+    def prepare() -> Card:
+        hardware = None
+        if role.job == "worker":
+            trial.answer_as_worker(role.index)
+            gpus = len(tf.config.get_visible_devices("GPU"))
+            hardware = Hardware(
+                kind="GPU" if gpus else "CPU", devices=gpus or settings.cpu_devices, precision="float32"
+            )
+            diagnosis.add(cluster.name(role), host.gpus(gpus, os.environ))
+        diagnosis.add(
+            cluster.name(role), *network.reachability(role, cluster, settings.scheme, settings.startup_timeout)
+        )
+        findings = [finding.model_dump() for finding in diagnosis.checks]
+        return Card(state="ready", terms=_terms(role, settings), hardware=hardware, findings=findings)
+
+    return serve(role, cluster, settings, prepare)
+
+
+def examine_cluster(cluster: Cluster, settings: Settings, diagnosis: Diagnosis) -> None:
+    contacts = [Contact(cluster, role) for role in cluster.roles("ps", "worker")]
+    for contact in contacts:
+        contact.start()
+    try:
+        with holding_port(cluster.addresses[CHIEF]):  # for the others to try, until TensorFlow takes it
+            cards = _collect(cluster, contacts, settings, diagnosis)
+        if len(cards) == len(contacts) and all(
+            each.check != "reachability" or not each.fix for each in diagnosis.checks
+        ):
+            _try_out(cluster, common_hardware([card.hardware for card in cards if card.hardware]), settings, diagnosis)
+    finally:
+        for contact in contacts:
+            contact.dismiss(Beat(exit_code=int(bool(diagnosis.failures))))
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        for contact in contacts:
+            contact.join(max(0.0, deadline - time.monotonic()))
+
+
+def _terms(role: Role, settings: Settings) -> dict[str, Any]:
+    return version_terms() if role.job == "ps" else setting_terms(settings)
+
+
+def _collect(cluster: Cluster, contacts: list[Contact], settings: Settings, diagnosis: Diagnosis) -> list[Card]:
+    def is_awaited(contact: Contact) -> bool:
+        # One that answers may itself spend the timeout on a peer.
+        patience = settings.startup_timeout + (_TRIAL_SECONDS if contact.card else 0)
+        return not contact.ready_card and time.monotonic() - contact.progressed_at < patience
+
+    while any(map(is_awaited, contacts)):
+        time.sleep(_POLL_SECONDS)
+    cards = []
+    for contact in contacts:
+        if card := contact.ready_card:
+            cards.append(card)
+            diagnosis.add(contact.name, *map(Finding.model_validate, card.findings))
+        else:
+            diagnosis.add(cluster.name(CHIEF), network.unreachable(cluster, contact.role, contact.state))
+        if objection := contact.objection(setting_terms(settings)):
+            headline, *differences = (line.strip() for line in str(objection).splitlines())
+            fix = "Give every task the same version and settings."
+            diagnosis.add(contact.name, failed("agreement", "; ".join(differences) or headline, fix))
+    return cards
+
+
+def _try_out(cluster: Cluster, hardware: Hardware, settings: Settings, diagnosis: Diagnosis) -> None:
+    workers = len(cluster.roles("worker"))
+
+    def run() -> None:
+        workforce = (Peers if settings.scheme == "allreduce" else ClusterWorkforce)(cluster, hardware, lambda: workers)
+        confine_if_local(cluster, CHIEF)
+        with workforce.on_chief():
+            diagnosis.step = trial.step(workforce)
+            diagnosis.links = trial.links(workforce)
+
+    seconds = _TRIAL_SECONDS + _SECONDS_A_LINK * workers * max(1, len(cluster.roles("ps")))
+    outcome = in_background(run)
+    wait([outcome], seconds)
+    error = outcome.exception() if outcome.done() else TimeoutError(f"no end after {seconds:g} s")
+    if error or not diagnosis.step:
+        fix = (
+            f"Check that every task reaches the chief's port {cluster.addresses[CHIEF].port}, which --chief_port can "
+            "set, and that all hosts use the same MTU."
+        )
+        finding = failed("step", f"a real step failed: {str(error).strip()[:300]}", fix)
+    elif not np.allclose(diagnosis.step.aggregate, diagnosis.step.expected):
+        fix = "Check that each worker runs once, at its own address, with its own index."
+        finding = failed("step", "the mean of the workers' gradients is not the expected one", fix)
+    else:
+        finding = ok("step", "each worker's gradient reached the aggregate")
+    diagnosis.add(cluster.name(CHIEF), finding)

@@ -1,0 +1,93 @@
+"""Running the doctor's tasks, each in a process of its own, because TensorFlow's servers cannot be stopped."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from ps_trainer.cluster.discovery import find_membership
+from ps_trainer.cluster.spec import CHIEF, Cluster, Role
+from ps_trainer.config.settings import Settings
+from ps_trainer.doctor import host, network
+from ps_trainer.doctor.findings import Diagnosis, failed
+from ps_trainer.errors import Failure, StartAgain
+from ps_trainer.launch.local import local_commands
+from ps_trainer.launch.topology import OneHost
+from ps_trainer.processes import die_with
+from ps_trainer.report import console
+from ps_trainer.tf_setup import start_tensorflow
+
+THIS_HOST = "This host"
+
+
+def on_this_host(topology: OneHost, settings: Settings, diagnosis: Diagnosis) -> None:
+    try:
+        commands = local_commands(topology, [], chief_gpu=False, dry_run=False)
+    except Failure as error:
+        diagnosis.add(THIS_HOST, host.refusal("GPUs", error))
+        return
+    cluster, _ = find_membership(Settings(scheme=settings.scheme), commands[0].environment)
+    assert cluster
+    as_tasks(cluster, {command.role: command.environment for command in commands}, settings, diagnosis)
+
+
+def as_tasks(
+    cluster: Cluster, roles: Mapping[Role, Mapping[str, str]], settings: Settings, diagnosis: Diagnosis
+) -> None:
+    """Play those roles, each with its variables, and add what the first finds. A chief reports for all the others."""
+    ports = {role: network.port(role, cluster.addresses[role]) for role in roles}
+    if blocked := {role: finding for role, finding in ports.items() if finding.status == "failed"}:
+        for role, finding in blocked.items():
+            diagnosis.add(cluster.name(role), finding)
+        return
+    context, first, processes = multiprocessing.get_context("fork"), next(iter(roles)), []
+    receiver, sender = context.Pipe(duplex=False)
+    try:
+        for role, environment in roles.items():
+            own = Diagnosis()
+            own.add(
+                cluster.name(role), ports[role], *network.addresses(role, cluster), *host.data_and_disks(role, settings)
+            )
+            arguments = (role, environment, cluster, settings, own, sender if role == first else None)
+            processes.append(context.Process(target=_play, args=arguments))
+            processes[-1].start()
+            sender.close()  # so that the pipe ends with the first process
+        found = Diagnosis.model_validate_json(receiver.recv_bytes())
+        diagnosis.checks, diagnosis.links, diagnosis.step = diagnosis.checks + found.checks, found.links, found.step
+    except EOFError:
+        fix = "Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own log."
+        diagnosis.add(cluster.name(first), failed("process", "its TensorFlow process died", fix))
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def _play(
+    role: Role,
+    environment: Mapping[str, str],
+    cluster: Cluster,
+    settings: Settings,
+    diagnosis: Diagnosis,
+    sender: Connection | None,
+) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
+    threading.Thread(target=die_with, args=(os.getppid(),), daemon=True).start()
+    os.environ.update(environment)
+    console.label_lines(str(role))
+    start_tensorflow(gpus=role.job == "worker", keepalive=role == CHIEF)
+    from ps_trainer.doctor import roles
+
+    try:
+        if role == CHIEF:
+            roles.examine_cluster(cluster, settings, diagnosis)
+        elif roles.report_to_chief(role, cluster, settings, diagnosis):
+            diagnosis.add("The cluster", failed("chief", "a check failed", "See the chief's report."))
+    except (Failure, StartAgain) as error:
+        diagnosis.add(cluster.name(role), host.refusal("chief", error))
+    if sender:
+        sender.send_bytes(diagnosis.model_dump_json().encode())
+    os._exit(0)

@@ -1,0 +1,113 @@
+"""The chief's line to one other task."""
+
+import threading
+import time
+from typing import Any
+
+import tensorflow as tf
+
+from ps_trainer.cluster.ports import NOTHING_LISTENS, why_unreachable
+from ps_trainer.cluster.spec import Cluster, Role
+from ps_trainer.errors import BadInput, Failure
+from ps_trainer.processes import stop_request
+from ps_trainer.roles.agreement import disagreement
+from ps_trainer.roles.mailbox import THIS_PROCESS, Beat, Card, Mailbox
+
+# Below gRPC's keepalive in tf_setup, so a worker whose work went to another is always taken for lost, and replaced.
+SILENT_SECONDS = 9.0
+_BEAT_SECONDS = 1.0
+_RESTART_SECONDS = 20.0  # in which a task that has stopped listening may be on its way back
+
+
+class Contact(threading.Thread):
+    """Exchanges a beat for a card each second. A thread each, so that a silent task delays no other."""
+
+    def __init__(self, cluster: Cluster, role: Role) -> None:
+        super().__init__(name=cluster.name(role), daemon=True)
+        self.role = role
+        self.card: Card | None = None
+        self.progressed_at = self._answered_at = time.monotonic()
+        self._address = cluster.addresses[role]
+        self._mailbox: Mailbox | None = None
+        self._problem: str | None = "no answer yet"
+        self._sent_away: dict[str, Beat] = {}  # by process
+        self._last_word: Beat | None = None
+        self._woken = threading.Event()
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.state}"
+
+    @property
+    def state(self) -> str:
+        return self._problem or (self.card and self.card.message) or "starting"
+
+    @property
+    def ready_card(self) -> Card | None:
+        card = self._current_card
+        return card if card and card.state == "ready" and card.chief == THIS_PROCESS else None
+
+    def objection(self, terms: dict[str, Any]) -> Failure | None:
+        """Why the task's present process can never take part."""
+        card = self._current_card
+        if card and card.state == "failed" and not stop_request.signal:
+            kind = BadInput if card.exit_code == BadInput.exit_code else Failure
+            return kind(f"{self.name} failed: {card.message}")
+        difference = card and disagreement(self.name, card.terms, terms)
+        return BadInput(difference) if difference else None
+
+    def why_gone(self, admitted: Card) -> str | None:
+        """For the process that was taken in with that card."""
+        if self.card and self.card.process != admitted.process:
+            return "its process started again"
+        # Silence takes a failed call, because time alone also passes while the chief's own process is suspended.
+        is_silent = time.monotonic() - self._answered_at > SILENT_SECONDS
+        return self._problem if is_silent or self._problem == NOTHING_LISTENS else None
+
+    def send_away(self, card: Card, verdict: Beat) -> None:
+        """Tell that process alone, whenever it answers."""
+        self._sent_away[card.process] = verdict
+
+    def dismiss(self, verdict: Beat) -> None:
+        """The thread ends when the task has been told, or cannot be."""
+        self._last_word = verdict
+        self._woken.set()
+
+    def run(self) -> None:
+        while self._last_word is None:
+            self._problem = self._exchange(Beat(time=time.time(), stopping=stop_request.signal is not None))
+            self._woken.wait(_BEAT_SECONDS if self.ready_card else _BEAT_SECONDS / 4)
+        while self._exchange(self._last_word) and self.card and self._is_worth_waiting_for(self._last_word):
+            time.sleep(_BEAT_SECONDS / 4)
+
+    @property
+    def _current_card(self) -> Card | None:
+        card = self.card
+        return card if card and self._problem is None and card.process not in self._sent_away else None
+
+    def _is_worth_waiting_for(self, last_word: Beat) -> bool:
+        return not last_word.asks_for_restart and time.monotonic() - self._answered_at < _RESTART_SECONDS
+
+    def _exchange(self, beat: Beat) -> str | None:
+        """Returns what went wrong."""
+        if self._mailbox is None:
+            if problem := why_unreachable(self._address, timeout=3.0):
+                return problem
+            self._mailbox = Mailbox(self.role, f"grpc://{self._address}")
+        try:
+            card = self._mailbox.card()
+            if card.chief not in (None, THIS_PROCESS) and not card.deserted:
+                return "it still serves another chief"
+            if beat.exit_code is None or beat.asks_for_restart:
+                beat = self._sent_away.get(card.process, beat)
+            self._mailbox.post(beat.model_copy(update={"chief": THIS_PROCESS}))
+        except (tf.errors.OpError, ValueError) as error:
+            self._mailbox = None
+            if isinstance(error, tf.errors.InvalidArgumentError | ValueError):
+                return "another task or program is at that address"
+            return "it does not answer"
+        self._answered_at = time.monotonic()
+        if card != self.card or card.state == "ready":
+            self.progressed_at = self._answered_at
+        if card.process:  # a server answers a moment before it has posted its first card
+            self.card = card
+        return None if card.process else "starting"

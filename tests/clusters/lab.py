@@ -1,0 +1,132 @@
+"""An endless run, one command a role, whose tasks can be killed, frozen and started again."""
+
+import json
+import signal
+import sys
+import time
+import zipfile
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.corpora import TRAIN_CLIPS, tiny_flags
+from tests.processes import events, local_jobs, summary, wait_until
+
+# The real program. Its steps wait a little, which leaves the CPU to the tasks that are starting, and for as long as a
+# file named `hold` exists.
+PACED_WORKER = """
+import os, sys, time
+from ps_trainer.roles import supervisor
+run_role = supervisor._run_role
+
+def paced(*arguments):
+    supervisor.start_tensorflow()
+    from ps_trainer.schemes.feed import Feed
+    fetch = Feed.fetch
+    def waiting(*request):
+        time.sleep(0.1)
+        while os.path.exists("hold"):
+            time.sleep(0.1)
+        return fetch(*request)
+    Feed.fetch = waiting
+    return run_role(*arguments)
+
+supervisor._run_role = paced
+from ps_trainer.cli.main import main
+sys.exit(main())
+"""
+CHIEF, PS = ("chief", 0), ("ps", 0)
+WITH_A_PS = ("async", "sync", "local")
+
+
+def under(scheme, others=(*WITH_A_PS, "allreduce")):
+    """Run a test under that scheme, if any, and with --slow under the others."""
+    cases = [pytest.param(each, marks=() if each == scheme else pytest.mark.slow) for each in others]
+    return pytest.mark.parametrize("scheme", cases)
+
+
+def worker(index):
+    return "worker", index
+
+
+class Lab:
+    def __init__(self, processes, speech, folder, scheme, workers=2, jobs=None, hosts=None):
+        """`hosts` gives the words that run a command on a task's host."""
+        self.processes, self.folder, self._hosts = processes, folder / "run", hosts or {}
+        self.jobs = jobs or local_jobs(chief=1, ps=int(scheme != "allreduce"), worker=workers)
+        self._flags = tiny_flags(
+            speech, epochs=100000, scheme=scheme, checkpoint_dir="run", dev_files=None, test_files=None
+        )
+        self.commands = {}
+
+    @property
+    def tasks(self):
+        return [(job, index) for job, addresses in self.jobs.items() for index in range(len(addresses))]
+
+    @property
+    def chief(self):
+        return self.commands[CHIEF]
+
+    def name(self, task):
+        return f"{task[0]} {task[1]} ({self.jobs[task[0]][task[1]]})"
+
+    def start(self, task, *flags):
+        words = ["-c", PACED_WORKER] if task[0] == "worker" else ["-m", "ps_trainer"]
+        program = [*self._hosts.get(task, ()), sys.executable, *words]
+        self.commands[task] = self.processes.start_role(self.jobs, *task, *self._flags, *flags, program=program)
+        return self.commands[task]
+
+    def start_all(self):
+        for task in self.tasks:
+            self.start(task)
+        self.await_training(*range(len(self.jobs["worker"])))
+        return self
+
+    def kill(self, task):
+        command = self.commands.pop(task)
+        command.signal(signal.SIGKILL)
+        command.popen.wait()
+
+    def tensorflow_process(self, task):
+        return wait_until(psutil.Process(self.commands[task].popen.pid).children, "its process")[0]
+
+    def events(self, kind, task=None):
+        return [event for event in events(self.folder, kind) if task is None or event["task"] == task[1]]
+
+    def await_event(self, kind, task=None, count=1):
+        return self._until(lambda: self.events(kind, task)[count - 1 :], f"{kind} {task}")[0]
+
+    def await_training(self, *workers):
+        """Until each of these has trained in an epoch that both starts and ends from now on."""
+        since = time.time()
+        self._until(lambda: sum(event["time"] > since for event in self.events("epoch_end")) > 1, "two epochs")
+        before = self._until(self._worker_steps, "a checkpoint")
+        self._until(
+            lambda: all((self._worker_steps() or {}).get(str(each), 0) > before.get(str(each), 0) for each in workers),
+            f"steps from workers {workers}",
+        )
+
+    def finish(self):
+        """Stop the run, check that it ended cleanly with whole epochs, and return its summary."""
+        self.chief.signal(signal.SIGTERM)
+        for command in self.commands.values():
+            command.wait(143)
+        assert not self.processes.alive()
+        ends = self.events("epoch_end")
+        assert [event["samples"] for event in ends] == [event["epoch"] * TRAIN_CLIPS for event in ends]
+        assert {event["epoch"] for event in ends} == set(range(1, summary(self.folder)["epochs"] + 1))
+        return summary(self.folder)
+
+    def _until(self, condition, what):
+        def checked():
+            for task, command in self.commands.items():
+                assert command.popen.poll() is None, f"{task} ended:\n{command.output}"
+            return condition()
+
+        return wait_until(checked, what)
+
+    def _worker_steps(self):
+        with suppress(FileNotFoundError, ValueError), zipfile.ZipFile(max(self.folder.glob("*/step-*.npz"))) as file:
+            return json.loads(file.read("state.json"))["progress"]["worker_steps"]
+        return None

@@ -1,0 +1,143 @@
+"""Machines are lost and come back. Most faults run under one scheme, and with --slow all run under all."""
+
+import signal
+import time
+from functools import partial
+
+import pytest
+
+from tests.clusters.lab import CHIEF, PS, WITH_A_PS, Lab, under, worker
+from tests.processes import last_arrays
+
+
+@pytest.fixture
+def new_lab(processes, speech, tmp_path):
+    return partial(Lab, processes, speech, tmp_path)
+
+
+def times_lost(result):
+    return [each["times_lost"] for each in result["workers"]]
+
+
+@under("sync")
+def test_a_killed_worker_is_named_and_rejoins(new_lab, scheme):
+    lab = new_lab(scheme).start_all()
+    lab.kill(worker(0))
+    lab.await_event("worker_lost", worker(0))
+    assert f"Lost {lab.name(worker(0))}" in lab.chief.stderr
+    lab.await_training(1)
+    lab.start(worker(0))
+    lab.await_event("worker_joined", worker(0), count=2)
+    lab.await_training(0, 1)
+    assert times_lost(lab.finish()) == [1, 0]
+    assert len(lab.events("regroup")) == (2 if scheme == "allreduce" else 0)
+
+
+@under("local")
+def test_a_worker_rejoins_while_another_is_still_down(new_lab, scheme):
+    lab = new_lab(scheme, workers=3).start_all()
+    lab.kill(worker(0))
+    lab.kill(worker(2))
+    lab.await_training(1)
+    lab.start(worker(2))
+    lab.await_event("worker_joined", worker(2), count=2)
+    lab.await_training(1, 2)
+    assert times_lost(lab.finish()) == [1, 0, 1]
+    assert [len(lab.events("worker_joined", worker(index))) for index in range(3)] == [1, 1, 2]
+
+
+@under("async")
+def test_a_frozen_worker_is_named_and_its_old_work_is_not_applied_when_it_wakes(new_lab, scheme):
+    lab = new_lab(scheme).start_all()
+    lab.commands[worker(1)].signal(signal.SIGSTOP)
+    lab.await_event("worker_lost", worker(1))
+    assert f"Lost {lab.name(worker(1))}" in lab.chief.stderr
+    lab.await_training(0)
+    lab.commands[worker(1)].signal(signal.SIGCONT)
+    lab.await_event("worker_joined", worker(1), count=2)
+    lab.await_training(0, 1)
+    result = lab.finish()
+    assert times_lost(result) == [0, 1]
+    if scheme == "async":
+        assert last_arrays(lab.folder)["optimiser/updates"] == result["steps"]
+
+
+@under("allreduce")
+def test_training_starts_without_a_late_worker_and_admits_it(new_lab, scheme):
+    lab = new_lab(scheme)
+    for task in set(lab.tasks) - {CHIEF, worker(0)}:
+        lab.start(task)
+    lab.commands[worker(1)].wait_for_text("Ready")
+    lab.start(CHIEF, "--startup_timeout=20")
+    lab.await_training(1)
+    assert f"Waiting for {lab.name(worker(0))}: nothing listens there" in lab.chief.stdout
+    assert f"Going on without {lab.name(worker(0))}" in lab.chief.stderr
+    lab.start(worker(0))
+    lab.await_training(0, 1)
+    assert times_lost(lab.finish()) == [0, 0]
+    assert [event["task"] for event in lab.events("worker_joined")] == [1, 0]
+
+
+@under("sync", WITH_A_PS)
+def test_training_resumes_by_itself_when_a_dead_ps_is_back(new_lab, scheme):
+    lab = new_lab(scheme, workers=1).start_all()
+    lab.kill(PS)
+    lab.chief.wait_for_text(f"Lost {lab.name(PS)}").wait_for_text("Regrouping")
+    lab.start(PS)
+    lab.await_training(0)
+    assert times_lost(lab.finish()) == [0]
+    assert "Resuming from" in lab.chief.stdout
+
+
+@under(None, WITH_A_PS)
+def test_training_resumes_by_itself_when_a_frozen_ps_wakes(new_lab, scheme):
+    lab = new_lab(scheme, workers=1).start_all()
+    lab.commands[PS].signal(signal.SIGSTOP)
+    lab.chief.wait_for_text(f"Lost {lab.name(PS)}").wait_for_text("Regrouping")
+    lab.commands[PS].signal(signal.SIGCONT)
+    lab.await_training(0)
+    lab.finish()
+
+
+@under("async", WITH_A_PS)
+def test_the_others_wait_for_a_killed_chief_and_keep_nothing_of_it(new_lab, scheme):
+    lab = new_lab(scheme, workers=1).start_all()
+    old_ps = lab.tensorflow_process(PS)
+    lab.kill(CHIEF)
+    lab.start(CHIEF).wait_for_text("Resuming from")
+    lab.await_training(0)
+    assert not old_ps.is_running()
+    lab.finish()
+
+
+@under(None)
+def test_a_long_step_is_no_death(new_lab, scheme, tmp_path):
+    lab = new_lab(scheme).start_all()
+    (tmp_path / "hold").touch()
+    time.sleep(25)
+    (tmp_path / "hold").unlink()
+    lab.await_training(0, 1)
+    assert times_lost(lab.finish()) == [0, 0]
+    assert not lab.events("regroup")
+
+
+@under(None, WITH_A_PS)
+def test_a_worker_that_comes_back_with_other_settings_is_turned_away_alone(new_lab, scheme):
+    lab = new_lab(scheme).start_all()
+    lab.kill(worker(1))
+    assert "--n_hidden: 17 there, 16 on the chief" in lab.start(worker(1), "--n_hidden=17").wait(2).output
+    del lab.commands[worker(1)]
+    lab.await_training(0)
+    assert times_lost(lab.finish()) == [0, 1]
+
+
+@under(None, WITH_A_PS)
+def test_a_run_ends_when_its_last_worker_stays_away(new_lab, scheme):
+    lab = new_lab(scheme, workers=1)
+    lab.start(PS)
+    lab.start(worker(0)).wait_for_text("Ready")
+    lab.start(CHIEF, "--startup_timeout=10")
+    lab.await_training(0)
+    lab.kill(worker(0))
+    assert lab.name(worker(0)) in lab.chief.wait(1).stderr.splitlines()[-1]
+    lab.commands[PS].wait(1)
