@@ -59,9 +59,12 @@ class Contact(threading.Thread):
         """For the process that was taken in with that card."""
         if self.card and self.card.process != admitted.process:
             return "its process started again"
-        # Silence takes a failed call, because time alone also passes while the chief's own process is suspended.
         is_silent = time.monotonic() - self._answered_at > SILENT_SECONDS
         return self._problem if is_silent or self._problem == NOTHING_LISTENS else None
+
+    def excuse(self, seconds: float) -> None:
+        """The chief's own process stood still for that long, which is no silence of the task's."""
+        self._answered_at = min(time.monotonic(), self._answered_at + seconds)
 
     def send_away(self, card: Card, verdict: Beat) -> None:
         """Tell that process alone, whenever it answers."""

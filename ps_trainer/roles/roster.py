@@ -23,6 +23,7 @@ from ps_trainer.roles.contact import SILENT_SECONDS, Contact
 from ps_trainer.roles.mailbox import Beat, Card
 
 _POLL_SECONDS = 0.1
+_STANDSTILL_SECONDS = 1.0
 _REMINDER_SECONDS = 10.0
 _FAREWELL_SECONDS = 8.0
 _RETURN_SECONDS = 30.0  # that a regrouping cluster waits for a silent worker which had been there
@@ -146,9 +147,13 @@ class Roster:
         return timeout if standing is None or contact.card else min(timeout, _RETURN_SECONDS)
 
     def _watch(self) -> None:
+        looked_at = time.monotonic()
         try:
             while not self._closed.wait(_POLL_SECONDS):
+                gap, looked_at = time.monotonic() - looked_at, time.monotonic()
                 for contact in self._contacts:
+                    if gap > _STANDSTILL_SECONDS:
+                        contact.excuse(gap)
                     if contact in self._members and contact not in self._lost:
                         self._look_for_loss(contact)
                     elif objection := contact.objection(self._terms):
