@@ -32,7 +32,7 @@ def find_membership(settings: Settings, environment: Mapping[str, str]) -> Membe
     port = settings.chief_port or free_ports(1, avoid={address.port for address in cluster.addresses.values()})[0]
     addresses = {CHIEF: Address(cluster.addresses[role].host, port), **cluster.addresses}
     _check_distinct(addresses, "--chief_port")
-    return Membership(Cluster(addresses, lists_chief=False), [CHIEF, role])
+    return Membership(Cluster(addresses), [CHIEF, role])
 
 
 def uses_host_flags(settings: ClusterSettings) -> bool:
@@ -76,7 +76,7 @@ def _checked(jobs: Mapping[str, Any], role: Role, place: str) -> tuple[Cluster, 
     addresses = {
         Role(job, index): Address.parse(text, place) for job in JOBS for index, text in enumerate(jobs.get(job, []))
     }
-    cluster = Cluster(addresses, lists_chief=CHIEF in addresses)
+    cluster = Cluster(addresses)
     if not cluster.roles("worker") or len(cluster.roles("chief")) > 1:
         raise BadInput(f"{place}: a cluster needs at least one worker, and at most one chief.")
     if role not in addresses:

@@ -4,7 +4,7 @@ import ipaddress
 import json
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from ps_trainer.errors import BadInput
@@ -57,7 +57,6 @@ CHIEF = Role("chief")
 @dataclass(frozen=True)
 class Cluster:
     addresses: dict[Role, Address]
-    lists_chief: bool = True  # else worker 0's command runs it, and no other command knows its port
 
     def roles(self, *jobs: str) -> list[Role]:
         return [role for role in self.addresses if role.job in jobs]
@@ -72,12 +71,8 @@ class Cluster:
     def as_jobs(self) -> dict[str, list[str]]:
         return {job: [str(self.addresses[role]) for role in self.roles(job)] for job in JOBS if self.roles(job)}
 
-    def as_numbered_jobs(self) -> dict[str, dict[int, str]]:
-        """Tasks keep their numbers where others are left out."""
-        return {job: {role.index: str(self.addresses[role]) for role in self.roles(job)} for job in self.as_jobs()}
-
     def only(self, roles: Collection[Role]) -> "Cluster":
-        return replace(self, addresses={role: address for role, address in self.addresses.items() if role in roles})
+        return Cluster({role: address for role, address in self.addresses.items() if role in roles})
 
     def tf_config(self, role: Role) -> str:
         return json.dumps({"cluster": self.as_jobs(), "task": {"type": role.job, "index": role.index}})

@@ -42,7 +42,7 @@ class Roster:
         self._members: dict[Contact, Card] = {}  # those that the chief is connected to
         self._lost: dict[Contact, float] = {}  # members, and since when
         self._on_trial: dict[int, float] = {}  # workers that are back but have yet to report a step
-        self._needs_everyone = True
+        self._is_setting_up = True
         self._fault: BaseException | None = None
         self._closed = threading.Event()
         self.wants_to_regroup = False
@@ -89,7 +89,7 @@ class Roster:
             self.check()
         if error := outcome.exception():
             self.explain(error)
-        self._needs_everyone = self._settings.scheme == "allreduce"
+        self._is_setting_up = False
         return outcome.result()
 
     def saw_step_from(self, worker: int) -> None:
@@ -127,8 +127,7 @@ class Roster:
         missing = [contact for contact in self._contacts if contact not in self._members]
         overdue = [contact for contact in missing if time.monotonic() - contact.progressed_at > timeout]
         workers = [contact for contact in self._contacts if contact.role.job == "worker"]
-        essential = [contact for contact in overdue if contact.role.job == "ps"]
-        if essential or set(workers) <= set(overdue):
+        if any(map(self._is_essential, overdue)) or set(workers) <= set(overdue):
             raise Failure(
                 f"Gave up after {timeout:g} s on {_listed(overdue)}. "
                 "Start each task, check its address and firewall, or raise --startup_timeout."
@@ -137,9 +136,13 @@ class Roster:
             return missing
         return [contact for contact in missing if time.monotonic() - contact.progressed_at <= self._patience(contact)]
 
+    def _is_essential(self, contact: Contact) -> bool:
+        # TensorFlow's collectives can crash on a group that leaves out a worker which the servers list.
+        return contact.role.job == "ps" or self._settings.scheme == "allreduce"
+
     def _patience(self, contact: Contact) -> float:
         timeout = self._settings.startup_timeout
-        standing = self.attendance.standing(contact.role.index) if contact.role.job == "worker" else None
+        standing = None if self._is_essential(contact) else self.attendance.standing(contact.role.index)
         if standing == "absent":
             return -1
         if standing == "expected":  # going on without it would only lead to another regrouping
@@ -170,7 +173,7 @@ class Roster:
             self._lost[contact] = time.monotonic()
             self._note_absence(contact)
             contact.send_away(self._members[contact], _verdict(StartAgain("The chief took this task for lost.")))
-            if contact.role.job == "ps" or self._needs_everyone:
+            if self._is_essential(contact) or self._is_setting_up:
                 raise StartAgain("Regrouping from the last checkpoint.")
 
     def _take_in(self, contact: Contact, card: Card) -> None:

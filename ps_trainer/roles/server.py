@@ -43,11 +43,9 @@ def _start_server(role: Role, cluster: Cluster, settings: Settings) -> tf.distri
     config = tf.compat.v1.ConfigProto(device_count={"CPU": settings.cpu_devices})
     known = [role]  # the chief brings the whole cluster when it connects
     if settings.scheme == "allreduce" and role.job == "worker":
-        # Collectives go by the server's own list. Their leader must be a task that is there whenever the chief is.
-        leader = CHIEF if cluster.lists_chief else Role("worker")
-        known = [*cluster.roles("worker"), leader]
-        config.experimental.collective_group_leader = f"/job:{leader.job}/replica:0/task:0"
-    tasks = cluster.only(known).as_numbered_jobs()
+        known = cluster.roles("worker")  # collectives go by the server's own list
+        config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
+    tasks = {role.job: {each.index: str(cluster.addresses[each]) for each in known}}
     return tf.distribute.Server(tasks, job_name=role.job, task_index=role.index, protocol="grpc", config=config)
 
 

@@ -19,16 +19,16 @@ def _call(closure: Any, arguments: tuple[Any, ...], device: str | None) -> Any:
 
 
 class _Remote:
-    def __init__(self, tasks: list[int], hardware: Hardware, workers_present: Callable[[], int]) -> None:
-        """`tasks` are the numbers by which TensorFlow knows the workers."""
-        self._tasks, self.workers = tasks, len(tasks)
+    def __init__(self, cluster: Cluster, hardware: Hardware, workers_present: Callable[[], int]) -> None:
+        """Workers are numbered without gaps where some are left out. A server answers to any number it is given."""
+        self.workers = len(cluster.roles("worker"))
         self.hardware, self._workers_present = hardware, workers_present
 
     def workers_present(self) -> int:
         return self._workers_present()
 
     def device_of(self, worker: int) -> str:
-        return f"/job:worker/replica:0/task:{self._tasks[worker]}/device:CPU:0"
+        return f"/job:worker/replica:0/task:{worker}/device:CPU:0"
 
     def run_on(self, worker: int, closure: Any, *arguments: Any) -> Any:
         with self.on_chief():
@@ -41,8 +41,7 @@ class _Remote:
 
 class ClusterWorkforce(_Remote):
     def __init__(self, cluster: Cluster, hardware: Hardware, workers_present: Callable[[], int]) -> None:
-        # The coordinator takes workers to be numbered without gaps. A server answers to whichever number it is given.
-        super().__init__(list(range(len(cluster.roles("worker")))), hardware, workers_present)
+        super().__init__(cluster, hardware, workers_present)
         self.parameter_servers = len(cluster.roles("ps"))
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             tf.train.ClusterSpec(cluster.as_jobs()),
@@ -75,8 +74,8 @@ class Peers(_Remote):
     parameter_servers = 0
 
     def __init__(self, cluster: Cluster, hardware: Hardware, workers_present: Callable[[], int]) -> None:
-        super().__init__([role.index for role in cluster.roles("worker")], hardware, workers_present)
-        jobs = cluster.only(cluster.roles("chief", "worker")).as_numbered_jobs()
+        super().__init__(cluster, hardware, workers_present)
+        jobs = cluster.only(cluster.roles("chief", "worker")).as_jobs()
         tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(jobs), job_name="chief", protocol="grpc")
 
     def variable(self, value: Any, shard: int) -> tf.Variable:

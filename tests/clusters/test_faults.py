@@ -19,7 +19,7 @@ def times_lost(result):
     return [each["times_lost"] for each in result["workers"]]
 
 
-@under("sync")
+@under("sync", WITH_A_PS)
 def test_a_killed_worker_is_named_and_rejoins(new_lab, scheme):
     lab = new_lab(scheme).start_all()
     lab.kill(worker(0))
@@ -30,10 +30,24 @@ def test_a_killed_worker_is_named_and_rejoins(new_lab, scheme):
     lab.await_event("worker_joined", worker(0), count=2)
     lab.await_training(0, 1)
     assert times_lost(lab.finish()) == [1, 0]
-    assert len(lab.events("regroup")) == (2 if scheme == "allreduce" else 0)
+    assert not lab.events("regroup")
 
 
-@under("local")
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_allreduce_waits_for_a_lost_worker_and_goes_on_from_the_last_checkpoint(new_lab, fault):
+    lab = new_lab("allreduce").start_all()
+    lab.commands[worker(0)].signal(fault)
+    lab.chief.wait_for_text(f"Lost {lab.name(worker(0))}").wait_for_text("Regrouping")
+    if fault == signal.SIGKILL:
+        lab.start(worker(0))
+    else:
+        lab.commands[worker(0)].signal(signal.SIGCONT)
+    lab.await_training(0, 1)
+    assert times_lost(lab.finish()) == [1, 0]
+
+
+@under("local", WITH_A_PS)
 def test_a_worker_rejoins_while_another_is_still_down(new_lab, scheme):
     lab = new_lab(scheme, workers=3).start_all()
     lab.kill(worker(0))
@@ -46,7 +60,7 @@ def test_a_worker_rejoins_while_another_is_still_down(new_lab, scheme):
     assert [len(lab.events("worker_joined", worker(index))) for index in range(3)] == [1, 1, 2]
 
 
-@under("async")
+@under("async", WITH_A_PS)
 def test_a_frozen_worker_is_named_and_its_old_work_is_not_applied_when_it_wakes(new_lab, scheme):
     lab = new_lab(scheme).start_all()
     lab.commands[worker(1)].signal(signal.SIGSTOP)
@@ -62,7 +76,7 @@ def test_a_frozen_worker_is_named_and_its_old_work_is_not_applied_when_it_wakes(
         assert last_arrays(lab.folder)["optimiser/updates"] == result["steps"]
 
 
-@under("allreduce")
+@under("async", WITH_A_PS)
 def test_training_starts_without_a_late_worker_and_admits_it(new_lab, scheme):
     lab = new_lab(scheme)
     for task in set(lab.tasks) - {CHIEF, worker(0)}:
