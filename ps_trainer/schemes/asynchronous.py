@@ -73,7 +73,8 @@ class Async(SharedAdam):
                 damped = rate * damping(staleness, self._workforce.workers)
                 is_first = self._trained_in.sparse_read(numbers[0]) < epoch
                 stamps = tf.maximum(self._trained_in.sparse_read(numbers), epoch)
-                tf.raw_ops.ResourceScatterUpdate(resource=self._trained_in.handle, indices=numbers, updates=stamps)
+                with tf.control_dependencies([damped]):  # not before all that the update needs has arrived
+                    tf.raw_ops.ResourceScatterUpdate(resource=self._trained_in.handle, indices=numbers, updates=stamps)
             self._apply(slices, damped, only_if=is_first)
             return staleness
 

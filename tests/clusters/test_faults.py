@@ -73,7 +73,7 @@ def test_a_frozen_worker_is_named_and_its_old_work_is_not_applied_when_it_wakes(
     result = lab.finish()
     assert times_lost(result) == [0, 1]
     if scheme == "async":
-        assert last_arrays(lab.folder)["optimiser/updates"] == result["steps"]
+        assert result["steps"] - last_arrays(lab.folder)["optimiser/updates"] in (0, 1)  # the step under way
 
 
 @under("async", WITH_A_PS)

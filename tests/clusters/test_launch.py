@@ -70,7 +70,8 @@ def test_a_role_outlives_its_tensorflow_process_but_the_job_ends_with_the_ps_com
     result = summary(tmp_path / "run")
     assert (result["status"], result["workers"][lost["task"]]["times_lost"]) == ("failed", 1)
     assert result["samples"] == result["epochs"] * TRAIN_CLIPS
-    assert last_arrays(tmp_path / "run")["optimiser/updates"] == result["steps"]
+    # Nothing is applied twice, and only the step that was under way can be lost.
+    assert result["steps"] - last_arrays(tmp_path / "run")["optimiser/updates"] in (0, 1)
 
 
 def test_bad_data_is_reported_once_with_the_chiefs_exit_code(processes, speech, tmp_path):
