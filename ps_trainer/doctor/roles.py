@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ps_trainer.cluster.ports import confine_if_local, holding_port
+from ps_trainer.cluster.ports import holding_port
 from ps_trainer.cluster.spec import CHIEF, Cluster, Role
 from ps_trainer.config.settings import Settings
 from ps_trainer.doctor import host, network, trial
 from ps_trainer.doctor.findings import Diagnosis, Finding, failed, ok
 from ps_trainer.processes import in_background
 from ps_trainer.roles.agreement import setting_terms, version_terms
-from ps_trainer.roles.contact import Contact
+from ps_trainer.roles.contact import Contact, dismiss_all
 from ps_trainer.roles.mailbox import Beat, Card
 from ps_trainer.roles.server import serve
 from ps_trainer.schemes.base import Hardware, common_hardware
-from ps_trainer.schemes.workforce import ClusterWorkforce, Peers
+from ps_trainer.schemes.workforce import connect
 
 _POLL_SECONDS = 0.1
 _FAREWELL_SECONDS = 5.0
@@ -59,11 +59,7 @@ def examine_cluster(cluster: Cluster, settings: Settings, diagnosis: Diagnosis) 
         ):
             _try_out(cluster, common_hardware([card.hardware for card in cards if card.hardware]), settings, diagnosis)
     finally:
-        for contact in contacts:
-            contact.dismiss(Beat(exit_code=int(bool(diagnosis.failures))))
-        deadline = time.monotonic() + _FAREWELL_SECONDS
-        for contact in contacts:
-            contact.join(max(0.0, deadline - time.monotonic()))
+        dismiss_all(contacts, Beat(exit_code=int(bool(diagnosis.failures))), _FAREWELL_SECONDS)
 
 
 def _terms(role: Role, settings: Settings) -> dict[str, Any]:
@@ -96,8 +92,7 @@ def _try_out(cluster: Cluster, hardware: Hardware, settings: Settings, diagnosis
     workers = len(cluster.roles("worker"))
 
     def run() -> None:
-        workforce = (Peers if settings.scheme == "allreduce" else ClusterWorkforce)(cluster, hardware, lambda: workers)
-        confine_if_local(cluster, CHIEF)
+        workforce = connect(cluster, settings.scheme, hardware, lambda: workers)
         with workforce.on_chief():
             diagnosis.step = trial.step(workforce)
             diagnosis.links = trial.links(workforce)

@@ -8,7 +8,6 @@ from ps_trainer.artifacts import exports
 from ps_trainer.artifacts.checkpoints import Checkpoints
 from ps_trainer.artifacts.record import RunRecord
 from ps_trainer.artifacts.state import Arrays
-from ps_trainer.cluster.ports import confine_if_local
 from ps_trainer.cluster.spec import CHIEF, Cluster
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.corpus import Corpus
@@ -27,7 +26,7 @@ from ps_trainer.schemes import auto
 from ps_trainer.schemes.base import Hardware, Workforce, common_hardware
 from ps_trainer.schemes.registry import SCHEMES
 from ps_trainer.schemes.step import Stepper
-from ps_trainer.schemes.workforce import ClusterWorkforce, OneProcess, Peers
+from ps_trainer.schemes.workforce import OneProcess, connect
 from ps_trainer.tasks.base import Evaluation, Split
 from ps_trainer.tasks.registry import create_task
 
@@ -108,12 +107,9 @@ class Chief:
             return workforce, self._restore(workforce)
 
     def _connect(self, cluster: Cluster, hardware: Hardware) -> Workforce:
-        needs_ps = self._settings.scheme != "allreduce"
-        if cluster.roles("ps") and not needs_ps:
+        if cluster.roles("ps") and self._settings.scheme == "allreduce":
             console.warn("allreduce uses no ps, so the ps tasks stand idle. They can be left out.")
-        workforce = (ClusterWorkforce if needs_ps else Peers)(cluster, hardware, self._roster.workers_present)
-        confine_if_local(cluster, CHIEF)
-        return workforce
+        return connect(cluster, self._settings.scheme, hardware, self._roster.workers_present)
 
     def _restore(self, workforce: Workforce) -> Training:
         record, corpus = self._record, self._sets["train"]

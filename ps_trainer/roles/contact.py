@@ -114,3 +114,12 @@ class Contact(threading.Thread):
         if card.process:  # a server answers a moment before it has posted its first card
             self.card = card
         return None if card.process else "starting"
+
+
+def dismiss_all(contacts: list[Contact], verdict: Beat, seconds: float) -> None:
+    """Tell every task, waiting at most that long in all."""
+    for contact in contacts:
+        contact.dismiss(verdict)
+    deadline = time.monotonic() + seconds
+    for contact in contacts:
+        contact.join(max(0.0, deadline - time.monotonic()))

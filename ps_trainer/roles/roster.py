@@ -19,7 +19,7 @@ from ps_trainer.errors import Failure, StartAgain, exit_code_of
 from ps_trainer.processes import Result, in_background, stop_request
 from ps_trainer.report import console
 from ps_trainer.roles.attendance import Attendance
-from ps_trainer.roles.contact import SILENT_SECONDS, Contact
+from ps_trainer.roles.contact import SILENT_SECONDS, Contact, dismiss_all
 from ps_trainer.roles.mailbox import Beat, Card
 
 _POLL_SECONDS = 0.1
@@ -40,7 +40,7 @@ class Roster:
         self._contacts = [Contact(cluster, role) for role in cluster.roles("ps", "worker")] if cluster else []
         self._terms: dict[str, Any] = {}
         self._members: dict[Contact, Card] = {}  # those that the chief is connected to
-        self._lost: dict[Contact, float] = {}  # members, and since when
+        self._lost: list[Contact] = []  # of the members
         self._on_trial: dict[int, float] = {}  # workers that are back but have yet to report a step
         self._is_setting_up = True
         self._fault: BaseException | None = None
@@ -54,11 +54,7 @@ class Roster:
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: TracebackType | None) -> None:
         self._closed.set()
-        for contact in self._contacts:
-            contact.dismiss(_verdict(error))
-        deadline = time.monotonic() + (1.0 if isinstance(error, StartAgain) else _FAREWELL_SECONDS)
-        for contact in self._contacts:
-            contact.join(max(0.0, deadline - time.monotonic()))
+        dismiss_all(self._contacts, _verdict(error), 1.0 if isinstance(error, StartAgain) else _FAREWELL_SECONDS)
 
     def workers_present(self) -> int:
         return max(1, sum(contact.role.job == "worker" for contact in self._members) - len(self._lost))
@@ -170,17 +166,17 @@ class Roster:
     def _look_for_loss(self, contact: Contact) -> None:
         if reason := contact.why_gone(self._members[contact]):
             console.warn(f"Lost {contact.name}: {reason}")
-            self._lost[contact] = time.monotonic()
+            self._lost.append(contact)
             self._note_absence(contact)
             contact.send_away(self._members[contact], _verdict(StartAgain("The chief took this task for lost.")))
             if self._is_essential(contact) or self._is_setting_up:
                 raise StartAgain("Regrouping from the last checkpoint.")
 
     def _take_in(self, contact: Contact, card: Card) -> None:
-        if list(self._lost) == [contact] and card.hardware == self._members[contact].hardware:
+        if self._lost == [contact] and card.hardware == self._members[contact].hardware:
             self._members[contact] = card
             self._on_trial[contact.role.index] = time.monotonic()
-            del self._lost[contact]
+            self._lost.remove(contact)
             self._note_arrival(contact)
         elif self.attendance.standing(contact.role.index) != "expected":
             console.say(f"{contact.name} is ready to join")
@@ -197,7 +193,7 @@ class Roster:
                 raise StartAgain("Regrouping from the last checkpoint.")
             if now - max(contact.progressed_at for contact in self._lost) > self._settings.startup_timeout:
                 raise Failure(
-                    f"No worker came back in {self._settings.startup_timeout:g} s: {_listed(list(self._lost))}. Their "
+                    f"No worker came back in {self._settings.startup_timeout:g} s: {_listed(self._lost)}. Their "
                     "own logs may say why. The same commands resume the run from its last checkpoint."
                 )
 

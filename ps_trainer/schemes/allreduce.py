@@ -20,7 +20,7 @@ from ps_trainer.schemes.base import Step, Workforce, noting_idle
 from ps_trainer.schemes.optimiser import AdamVariables, adam_arrays, adam_from, apply_adam, clipped, over_fewer_updates
 from ps_trainer.schemes.resident import new_name, resident_adam
 from ps_trainer.schemes.schedule import joined_rate
-from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, ROWS, Stepper, no_rows, read_report, traced
+from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, Stepper, no_rows, read_report, report_loop, traced
 
 _LEAST_PATIENCE_SECONDS = 300.0
 
@@ -96,7 +96,7 @@ class AllReduce:
     def _train_updates(self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor, rank: tf.Tensor) -> tf.Tensor:
         stepper, copy = self._stepper, self._copy()
 
-        def update(index: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def update(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             own = numbers[(index * len(self._ranks) + tf.cast(rank, tf.int32)) * stepper.devices :][: stepper.devices]
             nothing = tf.zeros([stepper.layout.size + 1])
 
@@ -114,15 +114,9 @@ class AllReduce:
                 apply_adam(self._adam, copy, clipped(self._adam, mean, tf.sqrt(2 * tf.nn.l2_loss(mean))), rates[index])
                 return index + 1
 
-            return tf.cond(total[-1] > 0, apply, lambda: index + 1), tf.concat([rows, report], 0)
+            return tf.cond(total[-1] > 0, apply, lambda: index + 1), report
 
-        return tf.while_loop(
-            lambda index, _: index < tf.size(rates),
-            update,
-            (0, no_rows()),
-            shape_invariants=(tf.TensorShape([]), ROWS),
-            parallel_iterations=1,
-        )[1]
+        return report_loop(tf.size(rates), update)
 
 
 def sum_over_workers(workforce: Workforce, message: tf.Tensor, key: int) -> tf.Tensor:

@@ -13,7 +13,7 @@ from ps_trainer.artifacts.state import Snapshot
 from ps_trainer.schemes.assignments import Assignments
 from ps_trainer.schemes.base import Step
 from ps_trainer.schemes.optimiser import beside_momentum, clipped
-from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, ROWS, Stepper, no_rows, read_report, traced
+from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, Stepper, read_report, report_loop, traced
 from ps_trainer.schemes.store import SharedAdam, pull, split_like
 
 
@@ -46,19 +46,13 @@ class Async(SharedAdam):
         return self._assignments.hand_out(range(first_batch, stepper.batches), pause, run)
 
     def _train_assignment(self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor) -> tf.Tensor:
-        def step(first: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def step(first: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             end = first + self._stepper.devices
             report = self._step(epoch, numbers[first:end], numbers[end:], rates[first])
             with tf.control_dependencies([report]):
-                return tf.identity(end), tf.concat([rows, report], 0)
+                return tf.identity(end), report
 
-        return tf.while_loop(
-            lambda first, _: first < tf.size(numbers),
-            step,
-            (0, no_rows()),
-            shape_invariants=(tf.TensorShape([]), ROWS),
-            parallel_iterations=1,
-        )[1]
+        return report_loop(tf.size(numbers), step)
 
     def _step(self, epoch: tf.Tensor, numbers: tf.Tensor, later: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         pulled_at = self._updates()

@@ -52,6 +52,22 @@ def no_rows() -> tf.Tensor:
     return tf.zeros([0, REPORT_COLUMNS], tf.float64)
 
 
+def report_loop(end: tf.Tensor, step: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
+    """Steps in order, from place 0 up to `end`. Each returns the next place and its report, and those are joined."""
+
+    def body(place: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        next_place, report = step(place)
+        return next_place, tf.concat([rows, report], 0)
+
+    return tf.while_loop(
+        lambda place, _: place < end,
+        body,
+        (0, no_rows()),
+        shape_invariants=(tf.TensorShape([]), ROWS),
+        parallel_iterations=1,
+    )[1]
+
+
 def traced(function: Any, *signature: tf.TensorSpec) -> Any:
     """Traced once, for batches of any size and length."""
     return tf.function(function, autograph=False).get_concrete_function(*signature)

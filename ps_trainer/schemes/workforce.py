@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ps_trainer.cluster.spec import Cluster
-from ps_trainer.schemes.base import Hardware
+from ps_trainer.cluster.ports import confine_if_local
+from ps_trainer.cluster.spec import CHIEF, Cluster
+from ps_trainer.schemes.base import Hardware, Workforce
 
 
 def _call(closure: Any, arguments: tuple[Any, ...], device: str | None) -> Any:
@@ -84,6 +85,13 @@ class Peers(_Remote):
 
     def run(self, closure: Any, *arguments: Any) -> Any:
         return self.run_on(0, closure, *arguments)
+
+
+def connect(cluster: Cluster, scheme: str, hardware: Hardware, workers_present: Callable[[], int]) -> Workforce:
+    """Make this process the cluster's chief, which opens its own port."""
+    workforce = (Peers if scheme == "allreduce" else ClusterWorkforce)(cluster, hardware, workers_present)
+    confine_if_local(cluster, CHIEF)
+    return workforce
 
 
 class OneProcess:
