@@ -1,6 +1,7 @@
 """What must be set in a process before TensorFlow is imported."""
 
 import ctypes
+import gc
 import os
 import sys
 import tempfile
@@ -45,9 +46,12 @@ def _import_quietly() -> None:
     standard_error = os.dup(2)
     with tempfile.TemporaryFile() as notices:
         os.dup2(notices.fileno(), 2)
+        gc.disable()  # the import makes a great many objects and next to no garbage
         try:
             import tensorflow as tf
         finally:
+            gc.freeze()
+            gc.enable()
             os.dup2(standard_error, 2)
             os.close(standard_error)
     tf.get_logger().setLevel("CRITICAL")

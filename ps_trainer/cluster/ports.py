@@ -56,6 +56,13 @@ def why_unreachable(address: Address, timeout: float) -> str | None:
     return None
 
 
+def resolved(address: Address) -> Address:
+    """The IP address that answers for it, so that a slow name server cannot make a task seem silent."""
+    with suppress(OSError), socket.create_connection(address, 1.0) as connection:
+        return Address(*connection.getpeername()[:2])
+    return address
+
+
 def confine_if_local(cluster: Cluster, role: Role) -> None:
     """TensorFlow listens on every interface, with no authentication. A cluster on loopback has no need to."""
     port = cluster.addresses[role].port

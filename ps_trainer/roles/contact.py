@@ -6,10 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ps_trainer.cluster.ports import NOTHING_LISTENS, why_unreachable
+from ps_trainer.cluster.ports import NOTHING_LISTENS, resolved, why_unreachable
 from ps_trainer.cluster.spec import Cluster, Role
 from ps_trainer.errors import BadInput, Failure
-from ps_trainer.processes import stop_request
+from ps_trainer.processes import in_background, stop_request
 from ps_trainer.roles.agreement import disagreement
 from ps_trainer.roles.mailbox import THIS_PROCESS, Beat, Card, Mailbox
 
@@ -27,7 +27,7 @@ class Contact(threading.Thread):
         self.role = role
         self.card: Card | None = None
         self.progressed_at = self._answered_at = time.monotonic()
-        self._address = cluster.addresses[role]
+        self._address = self._resolved = cluster.addresses[role]
         self._mailbox: Mailbox | None = None
         self._problem: str | None = "no answer yet"
         self._sent_away: dict[str, Beat] = {}  # by process
@@ -96,6 +96,10 @@ class Contact(threading.Thread):
             if problem := why_unreachable(self._address, timeout=3.0):
                 return problem
             self._mailbox = Mailbox(self.role, f"grpc://{self._address}")
+            self._resolved = resolved(self._address)
+        elif why_unreachable(self._resolved, timeout=1.0) == NOTHING_LISTENS:
+            self._drop_mailbox()  # gRPC would go on trying until its deadline
+            return NOTHING_LISTENS
         try:
             card = self._mailbox.card()
             if card.chief not in (None, THIS_PROCESS) and not card.deserted:
@@ -104,7 +108,7 @@ class Contact(threading.Thread):
                 beat = self._sent_away.get(card.process, beat)
             self._mailbox.post(beat.model_copy(update={"chief": THIS_PROCESS}))
         except (tf.errors.OpError, ValueError) as error:
-            self._mailbox = None
+            self._drop_mailbox()
             if isinstance(error, tf.errors.InvalidArgumentError | ValueError):
                 return "another task or program is at that address"
             return "it does not answer"
@@ -114,6 +118,11 @@ class Contact(threading.Thread):
         if card.process:  # a server answers a moment before it has posted its first card
             self.card = card
         return None if card.process else "starting"
+
+    def _drop_mailbox(self) -> None:
+        assert self._mailbox
+        in_background(self._mailbox.close)  # which also waits for an answer
+        self._mailbox = None
 
 
 def dismiss_all(contacts: list[Contact], verdict: Beat, seconds: float) -> None:

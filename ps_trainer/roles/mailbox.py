@@ -68,6 +68,9 @@ class Mailbox:
     def beat(self) -> Beat:
         return Beat.model_validate_json(self._read(Beat))
 
+    def close(self) -> None:
+        self._session.close()
+
     def _read(self, kind: type[Card] | type[Beat]) -> bytes:
         try:
             return bytes(self._session.run(self._reads[kind]))

@@ -167,6 +167,8 @@ class Roster:
         if reason := contact.why_gone(self._members[contact]):
             console.warn(f"Lost {contact.name}: {reason}")
             self._lost.append(contact)
+            if self._on_trial.keys() - {contact.role.index}:  # TensorFlow cannot take that one back now
+                self.wants_to_regroup = True
             self._note_absence(contact)
             contact.send_away(self._members[contact], _verdict(StartAgain("The chief took this task for lost.")))
             if self._is_essential(contact) or self._is_setting_up:

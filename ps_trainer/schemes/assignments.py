@@ -5,6 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+from ps_trainer.schemes.backlog import Backlog
+from ps_trainer.schemes.base import Step
+from ps_trainer.schemes.pace import Paces, limits
 
 # Long enough to hide the few milliseconds of scheduling a closure; short enough to stop or checkpoint promptly.
 _ASSIGNMENT_SECONDS = 1.0
@@ -21,27 +26,31 @@ class Assignments:
         self._workers, self._batches_per_step = workers, batches_per_step
         self._lanes = ThreadPoolExecutor(workers)
         self._steps = [LEAST_STEPS] * workers
+        self._paces, self._lock = Paces(), threading.Lock()
 
-    def hand_out(self, batches: range, pause: Callable[[], bool], run: Callable[[range], None]) -> int:
-        """Keep one `run` under way for each worker. Returns, once all have ended, the first batch not handed out."""
-        lock = threading.Lock()
-        left = batches
-
-        def take(steps: int) -> range:
-            nonlocal left
-            with lock:
-                # Towards the end assignments shrink, so that the workers finish together.
-                fair_share = math.ceil(len(left) / self._batches_per_step / (2 * self._workers - 1))
-                count = min(steps, fair_share) * self._batches_per_step
-                taken, left = left[:count], left[count:]
-            return taken
+    def hand_out(
+        self, backlog: Backlog, run: Callable[[list[int], Any], list[Step]], report: Callable[[Step], None]
+    ) -> None:
+        """Keep one `run` under way for each worker. It is given batches, and the most steps for each slow worker."""
 
         def lane(index: int) -> None:
-            while not pause() and (taken := take(self._steps[index])):
-                start = time.monotonic()
-                run(taken)
-                self._steps[index] = steps_to_assign(len(taken) / self._batches_per_step, time.monotonic() - start)
+            while assignment := self._take(backlog, self._steps[index]):
+                numbers, start = assignment[0], time.monotonic()
+                steps = run(*assignment)
+                if len(steps) == len(numbers):
+                    self._steps[index] = steps_to_assign(len(steps) / self._batches_per_step, time.monotonic() - start)
+                with self._lock:
+                    self._paces.note(steps)
+                    backlog.settle(numbers, steps, report)
 
         for finished in as_completed([self._lanes.submit(lane, index) for index in range(self._workers)]):
             finished.result()
-        return batches.stop - len(left)
+
+    def _take(self, backlog: Backlog, most_steps: int) -> tuple[list[int], Any] | None:
+        with self._lock:
+            left = len(backlog) / self._batches_per_step
+            # Towards the end assignments shrink, so that the workers finish together.
+            steps = min(most_steps, math.ceil(left / (2 * self._workers - 1)))
+            table = limits(self._paces.slow(), lambda slow: math.ceil(steps / slow.times) if left > slow.lead else 0)
+            numbers = backlog.take(steps * self._batches_per_step)
+        return (numbers, table) if numbers else None

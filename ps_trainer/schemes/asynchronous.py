@@ -5,14 +5,17 @@ A gradient is stale by the number of updates that the ps applied while it was co
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ps_trainer.artifacts.state import Snapshot
 from ps_trainer.schemes.assignments import Assignments
+from ps_trainer.schemes.backlog import Backlog
 from ps_trainer.schemes.base import Step
 from ps_trainer.schemes.optimiser import beside_momentum, clipped
+from ps_trainer.schemes.pace import own_limit
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, Stepper, read_report, report_loop, traced
 from ps_trainer.schemes.store import SharedAdam, pull, split_like
 
@@ -31,21 +34,28 @@ class Async(SharedAdam):
         # frozen one may wake. The ps applies only the first gradient of a batch that reaches it.
         self._trained_in = self._workforce.variable(np.full(stepper.batches, -1, np.int64), 0)
         self._assignments = Assignments(self._workforce.workers, stepper.devices)
-        self._closure = traced(self._train_assignment, INTEGER, INTEGERS, NUMBERS)
+        self._closure = traced(self._train_assignment, INTEGER, INTEGERS, NUMBERS, INTEGERS)
 
     def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
-        stepper, reporting = self._stepper, threading.Lock()
+        counting = threading.Lock()
 
-        def run(numbers: range) -> None:
-            rows = self._workforce.run(self._closure, np.int64(epoch), np.array(numbers), stepper.rates(epoch, numbers))
-            with reporting:
-                self._count_bytes(len(numbers[:: stepper.devices]))
-                for step in read_report(rows):
-                    report(step)
+        def run(numbers: list[int], most_steps: Any) -> list[Step]:
+            arguments = (np.int64(epoch), np.array(numbers), self._stepper.rates(epoch, numbers), most_steps)
+            steps = read_report(self._workforce.run(self._closure, *arguments))
+            with counting:
+                self._count_bytes(len(steps[:: self._stepper.devices]))
+            return steps
 
-        return self._assignments.hand_out(range(first_batch, stepper.batches), pause, run)
+        backlog = Backlog(range(first_batch, self._stepper.batches), pause)
+        self._assignments.hand_out(backlog, run, report)
+        return backlog.position
 
-    def _train_assignment(self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor) -> tf.Tensor:
+    def _train_assignment(
+        self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor, most_steps: tf.Tensor
+    ) -> tf.Tensor:
+        steps = tf.minimum(own_limit(most_steps), tf.size(numbers, tf.int64))
+        numbers = numbers[: steps * self._stepper.devices]
+
         def step(first: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             end = first + self._stepper.devices
             report = self._step(epoch, numbers[first:end], numbers[end:], rates[first])

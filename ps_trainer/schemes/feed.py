@@ -30,6 +30,12 @@ def fetch_batch(task: Task, epoch: tf.Tensor, upcoming: tf.Tensor) -> tuple[tf.T
     return values[0], tuple(values[1:])
 
 
+def this_worker() -> tf.Tensor:
+    """In a graph: the index of the worker that runs it."""
+    no_batches = [np.int64(0), np.zeros(0, np.int64)]
+    return tf.ensure_shape(tf.raw_ops.PyFunc(input=no_batches, token=_TOKEN, Tout=[tf.int64])[0], [])
+
+
 def hold_requests() -> None:
     """A worker that restarts is sent work as soon as it listens. Make that work wait for its `Feed`."""
     tf_private.register_py_func(_TOKEN, lambda *request: _first_feed.result().answer(*request))
@@ -67,7 +73,7 @@ class Feed:
 
     def answer(self, epoch: Any, upcoming: Any) -> list[Any]:
         try:
-            return [np.int64(self._worker), *self.fetch(int(epoch), upcoming.tolist())]
+            return [np.int64(self._worker), *(self.fetch(int(epoch), upcoming.tolist()) if upcoming.size else ())]
         except MemoryError:
             raise RuntimeError(f"Out of memory on /job:worker/replica:0/task:{self._worker}") from None
         except Failure as failure:

@@ -1,11 +1,13 @@
 """The local scheme: in each round the workers train their own copies, and the ps applies their mean difference.
 
 After its first step a worker draws its turns from one counter, so a faster machine trains more and none waits long.
+A slow worker stops drawing while the others can still cover its last step, and so sits out the shortest rounds.
 A closure that is cut off reports nothing, and the batches that it took go into the next round.
 """
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +18,7 @@ from ps_trainer.schemes.backlog import Backlog
 from ps_trainer.schemes.base import Step, noting_idle
 from ps_trainer.schemes.optimiser import apply_adam, clipped
 from ps_trainer.schemes.outer import OuterStore
+from ps_trainer.schemes.pace import NO_LIMIT, Paces, Slow, limits, own_limit
 from ps_trainer.schemes.resident import new_name
 from ps_trainer.schemes.round_tuning import RoundTuning
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, ROWS, Stepper, no_rows, read_report, traced, when
@@ -23,6 +26,19 @@ from ps_trainer.schemes.worker_copy import WorkerCopy
 
 # A round's phases. In the first and the last, a worker trains while a message travels.
 _PULLING, _TRAINING, _PUSHING = range(3)
+
+
+class _Round(NamedTuple):
+    """What every worker's closure is given."""
+
+    number: tf.Tensor
+    epoch: tf.Tensor
+    batches: tf.Tensor
+    rates: tf.Tensor
+    phase_ends: tf.Tensor  # each phase ends before this turn
+    abreast: tf.Tensor  # the workers that keep pace
+    dealt: tf.Tensor  # the first turns, which go to the closures by slot. None do if a slow worker might get one
+    last_turns: tf.Tensor  # of the slow workers
 
 
 class Local:
@@ -37,8 +53,9 @@ class Local:
         self._chiefs_copy, self._model = tf.Variable(vector), tf.Variable(vector)
         self._turns_drawn = self._workforce.variable(np.int64(0), 0)
         self._round, self._name = 0, new_name()
-        self._lanes = ThreadPoolExecutor(self._workers)
-        self._closure = traced(self._train_copy, INTEGER, INTEGER, INTEGERS, NUMBERS, INTEGERS, INTEGER, INTEGER)
+        self._lanes, self._paces = ThreadPoolExecutor(self._workers), Paces()
+        signature = _Round(INTEGER, INTEGER, INTEGERS, NUMBERS, INTEGERS, INTEGER, INTEGER, INTEGERS)
+        self._closure = traced(lambda slot, *values: self._train_copy(slot, _Round(*values)), INTEGER, *signature)
         self._end_round = traced(self._apply_differences)
 
     def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
@@ -48,7 +65,9 @@ class Local:
         while_pushing = 0
         backlog = Backlog(range(first_batch, stepper.batches), lambda: not while_pushing and pause())
         while True:
-            workers = self._workforce.workers_present()
+            present, slow = self._workforce.workers_present(), self._paces.slow()
+            slow = slow if len(slow) < present else {}
+            workers = present - len(slow)
             abreast = workers * stepper.devices
             done = ((epoch + 1) * stepper.batches - len(backlog)) / abreast
             most = 1 if pause() else settings.local_steps or rounds.DEFAULT_STEPS
@@ -60,7 +79,8 @@ class Local:
             overlaps = settings.local_overlap and self._workforce.parameter_servers
             while_pulling = rounds.overlapped_steps(len(numbers) / abreast) if overlaps else 0
             while_pushing = while_pulling if backlog else 0
-            steps = self._run_round(epoch, numbers, workers, while_pulling, while_pushing)
+            steps = self._run_round(epoch, numbers, workers, slow, while_pulling, while_pushing)
+            self._paces.note(steps)
             backlog.settle(numbers, noting_idle(steps, workers), report)
 
     def state(self) -> tuple[Arrays, Arrays]:
@@ -68,14 +88,23 @@ class Local:
         return self._stepper.layout.arrays(self._model.numpy()), self._stepper.loss_scale.state()
 
     def _run_round(
-        self, epoch: int, numbers: list[int], workers: int, while_pulling: int, while_pushing: int
+        self, epoch: int, numbers: list[int], workers: int, slow: dict[int, Slow], pulling: int, pushing: int
     ) -> list[Step]:
+        """Each of the `workers` that keep pace takes about so many steps while it is `pulling` and `pushing`."""
         turns = len(numbers[:: self._stepper.devices])
-        phase_ends = np.array([while_pulling * workers, turns - while_pushing * workers, turns])
-        rates = np.array([self._tuning.rate(epoch, number, self._stepper.batches) for number in numbers], np.float32)
-        arguments = (np.int64(self._round), np.int64(epoch), np.array(numbers), rates, phase_ends, np.int64(workers))
-        slots = np.arange(workers, dtype=np.int64)
-        results = list(self._lanes.map(lambda slot: self._workforce.run(self._closure, *arguments, slot), slots))
+        phase_ends = np.array([pulling * workers, turns - pushing * workers, turns])
+        plan = _Round(
+            np.int64(self._round),
+            np.int64(epoch),
+            np.array(numbers),
+            np.array([self._tuning.rate(epoch, number, self._stepper.batches) for number in numbers], np.float32),
+            phase_ends,
+            np.int64(workers),
+            np.int64(0 if slow else workers),
+            limits(slow, lambda worker: phase_ends[_TRAINING] - 1 - worker.lead),
+        )
+        slots = np.arange(workers + len(slow), dtype=np.int64)
+        results = list(self._lanes.map(lambda slot: self._workforce.run(self._closure, slot, *plan), slots))
         self._end_round()
         self._round += 1
         self.moved_bytes += sum(int(pulled) for _, pulled in results) + (len(slots) + 1) * self._store.message_bytes
@@ -88,31 +117,27 @@ class Local:
         ahead, momentum = self._chiefs_copy.assign_add(self._store.last_change()), self._tuning.momentum
         self._model.assign((ahead + momentum * self._model) / (1 + momentum), read_value=False)
 
-    def _train_copy(
-        self,
-        round_number: tf.Tensor,
-        epoch: tf.Tensor,
-        numbers: tf.Tensor,
-        rates: tf.Tensor,
-        phase_ends: tf.Tensor,
-        workers: tf.Tensor,
-        slot: tf.Tensor,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """One worker's round, in which each phase ends before a turn. Returns its report, and the bytes it pulled."""
+    def _train_copy(self, slot: tf.Tensor, plan: _Round) -> tuple[tf.Tensor, tf.Tensor]:
+        """One worker's round. Returns its report, and the bytes it pulled."""
         with self._stepper.on_first_device():
-            copy = WorkerCopy(self._name, self._stepper.layout.size, self._store, round_number)
+            copy = WorkerCopy(self._name, self._stepper.layout.size, self._store, plan.number)
+        last_turn = own_limit(plan.last_turns)
+
+        def take_turn(turn: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            finite, report = self._step(copy, plan, turn)
+            with tf.control_dependencies([finite]):
+                return self._draw(plan, last_turn), tf.concat([rows, report], 0)
 
         def phase(index: tf.Tensor, turn: tf.Tensor, rows: tf.Tensor, pulled: tf.Tensor) -> tuple[tf.Tensor, ...]:
             weights = copy.adam.weights.read()
-            share = tf.cast(
-                tf.shape(rows)[0] / tf.size(numbers[: phase_ends[_TRAINING] * self._stepper.devices]), "float32"
-            )
+            pushed_by_all = tf.size(plan.batches[: plan.phase_ends[_TRAINING] * self._stepper.devices])
+            share = tf.cast(tf.shape(rows)[0] / pushed_by_all, tf.float32)
             # Neither transfer touches a variable that the steps do, so TensorFlow runs them side by side.
             pulled += tf.cond(index == _PULLING, copy.pull, lambda: tf.zeros_like(pulled))
             when(index == _PUSHING, lambda: copy.push(slot, weights, share))
             turn, rows = tf.while_loop(
-                lambda turn, _: (turn < phase_ends[index]) & (copy.is_current | (index > _PULLING)),
-                lambda turn, rows: self._take_turn(copy, epoch, numbers, rates, workers, turn, rows),
+                lambda turn, _: (turn < plan.phase_ends[index]) & (copy.is_current | (index > _PULLING)),
+                take_turn,
                 (turn, rows),
                 shape_invariants=(tf.TensorShape([]), ROWS),
                 parallel_iterations=1,
@@ -120,36 +145,35 @@ class Local:
             when(index == _PULLING, copy.merge)
             return index + 1, turn, rows, pulled
 
+        first_turn = tf.cond(slot < plan.dealt, lambda: slot, lambda: self._draw(plan, last_turn))
         _, _, rows, pulled = tf.while_loop(
             lambda index, *_: index <= _PUSHING,
             phase,
-            (_PULLING, slot, no_rows(), tf.constant(0, tf.int64)),
+            (_PULLING, first_turn, no_rows(), tf.constant(0, tf.int64)),
             shape_invariants=(tf.TensorShape([]), tf.TensorShape([]), ROWS, tf.TensorShape([])),
             parallel_iterations=1,
         )
         copy.end_round(after=rows)
         return rows, pulled
 
-    def _take_turn(
-        self,
-        copy: WorkerCopy,
-        epoch: tf.Tensor,
-        numbers: tf.Tensor,
-        rates: tf.Tensor,
-        workers: tf.Tensor,
-        turn: tf.Tensor,
-        rows: tf.Tensor,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """One step. Returns the worker's next turn, and its report so far."""
+    def _draw(self, plan: _Round, last_turn: tf.Tensor) -> tf.Tensor:
+        """The next turn. If that is past this worker's last, it is left to the others."""
+        counter = self._turns_drawn
+        with tf.device(counter.device):
+            return tf.cond(
+                plan.dealt + counter.read_value() <= last_turn,
+                lambda: plan.dealt + tf.raw_ops.ResourceCountUpTo(resource=counter.handle, limit=NO_LIMIT, T=tf.int64),
+                lambda: tf.constant(NO_LIMIT, tf.int64),
+            )
+
+    def _step(self, copy: WorkerCopy, plan: _Round, turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns whether its gradient was finite, and its report."""
         stepper = self._stepper
-        own, later = (numbers[each * stepper.devices :][: stepper.devices] for each in (turn, turn + workers))
-        gradient = stepper.gradient(tf.cast(copy.adam.weights.read(), stepper.dtype), epoch, own, later)
+        own, later = (plan.batches[each * stepper.devices :][: stepper.devices] for each in (turn, turn + plan.abreast))
+        gradient = stepper.gradient(tf.cast(copy.adam.weights.read(), stepper.dtype), plan.epoch, own, later)
 
         def apply() -> None:
             vector = clipped(stepper.settings, gradient.vector, gradient.norm)
-            apply_adam(self._tuning.adam, copy.adam, vector, rates[turn * stepper.devices])
+            apply_adam(self._tuning.adam, copy.adam, vector, plan.rates[turn * stepper.devices])
 
-        applied = when(gradient.finite, apply)
-        with tf.control_dependencies([gradient.finite]):
-            drawn = tf.raw_ops.ResourceCountUpTo(resource=self._turns_drawn.handle, limit=2**62, T=tf.int64)
-        return workers + drawn, tf.concat([rows, gradient.report(after=[applied])], 0)
+        return gradient.finite, gradient.report(after=[when(gradient.finite, apply)])

@@ -13,9 +13,11 @@ import numpy as np
 import tensorflow as tf
 
 from ps_trainer.artifacts.state import Snapshot
+from ps_trainer.report import console
 from ps_trainer.schemes.backlog import Backlog
 from ps_trainer.schemes.base import Step, noting_idle
 from ps_trainer.schemes.optimiser import clipped, over_fewer_updates
+from ps_trainer.schemes.pace import Paces
 from ps_trainer.schemes.schedule import joined_rate
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBER, NUMBERS, Stepper, read_report, traced
 from ps_trainer.schemes.store import SharedAdam, fill_slot, pull, split_like
@@ -42,7 +44,8 @@ class Sync(SharedAdam):
         self._free_slots = list(range(workers))
         self._running: dict[Future[Any], _Job] = {}
         self._update, self._applied = 0, int(self._updates())
-        self._lanes = ThreadPoolExecutor(workers)
+        self._lanes, self._paces = ThreadPoolExecutor(workers), Paces()
+        self._named_as_slow: set[int] = set()
         self._closure = traced(self._fill_slot, INTEGER, INTEGERS, INTEGER, INTEGER)
         self._end_update = traced(self._apply_slots, INTEGERS, NUMBERS, NUMBER)
 
@@ -55,7 +58,17 @@ class Sync(SharedAdam):
             self._update_from(epoch, filled)
             steps = list(itertools.chain(*filled.values()))
             backlog.settle(numbers, noting_idle(steps, min(self._quorum, workers)), report)
+            self._name_slow_workers(spare=workers - min(self._quorum, workers))
         return backlog.position
+
+    def _name_slow_workers(self, spare: int) -> None:
+        slow = self._paces.slow()
+        for worker in slow.keys() - self._named_as_slow if len(slow) > spare else ():
+            self._named_as_slow.add(worker)
+            console.warn(
+                f"A step takes {slow[worker].times:.1f} times as long on worker {worker} as on the fastest, and sync "
+                f"waits for it at every update. Give every task --backup_workers {len(slow)}, or --scheme local."
+            )
 
     def _gather(self, epoch: int, groups: list[Group], workers: int) -> dict[int, list[Step]]:
         """Waits for a quorum of gradients on the current weights. Returns the reports by slot."""
@@ -70,6 +83,7 @@ class Sync(SharedAdam):
             for finished in wait(self._running, return_when=FIRST_COMPLETED).done:
                 job, steps = self._running.pop(finished), read_report(finished.result())
                 self._count_bytes(1)
+                self._paces.note(steps)
                 if job.update == self._update and all(steps[0].batch != other[0].batch for other in filled.values()):
                     filled[job.slot] = steps
                 else:

@@ -10,26 +10,30 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from ps_trainer.cluster.spec import Role
 from tests.corpora import TRAIN_CLIPS, tiny_flags
 from tests.processes import events, local_jobs, summary, wait_until
 
-# The real program. Its steps wait a little, which leaves the CPU to the tasks that are starting, and for as long as a
-# file named `hold` exists.
-PACED_WORKER = """
+# The real program. Its steps wait for PACE seconds, which leaves the CPU to the tasks that are starting. Steps and
+# validations also wait for as long as a file named `hold` exists.
+PACED = """
 import os, sys, time
 from ps_trainer.roles import supervisor
 run_role = supervisor._run_role
 
 def paced(*arguments):
     supervisor.start_tensorflow()
+    from ps_trainer.roles.keeper import Keeper
     from ps_trainer.schemes.feed import Feed
-    fetch = Feed.fetch
-    def waiting(*request):
-        time.sleep(0.1)
-        while os.path.exists("hold"):
-            time.sleep(0.1)
-        return fetch(*request)
-    Feed.fetch = waiting
+    def waiting(call, seconds):
+        def wait(*values):
+            time.sleep(seconds)
+            while os.path.exists("hold"):
+                time.sleep(0.1)
+            return call(*values)
+        return wait
+    Feed.fetch = waiting(Feed.fetch, float(os.environ["PACE"]))
+    Keeper._end_epoch = waiting(Keeper._end_epoch, 0)
     return run_role(*arguments)
 
 supervisor._run_role = paced
@@ -37,6 +41,7 @@ from ps_trainer.cli.main import main
 sys.exit(main())
 """
 CHIEF, PS = ("chief", 0), ("ps", 0)
+PROXY = {**dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), "http://127.0.0.1:9"), "no_proxy": ""}
 WITH_A_PS = ("async", "sync", "local")
 
 
@@ -69,17 +74,20 @@ class Lab:
         return self.commands[CHIEF]
 
     def name(self, task):
-        return f"{task[0]} {task[1]} ({self.jobs[task[0]][task[1]]})"
+        return f"{Role(*task)} ({self.jobs[task[0]][task[1]]})"
 
-    def start(self, task, *flags):
-        words = ["-c", PACED_WORKER] if task[0] == "worker" else ["-m", "ps_trainer"]
-        program = [*self._hosts.get(task, ()), sys.executable, *words]
-        self.commands[task] = self.processes.start_role(self.jobs, *task, *self._flags, *flags, program=program)
+    def start(self, task, *flags, pace=0.1):
+        """With proxy variables, which the cluster must ignore."""
+        options = {
+            "program": [*self._hosts.get(task, ()), sys.executable, "-c", PACED],
+            "env": {"PACE": str(pace), **PROXY},
+        }
+        self.commands[task] = self.processes.start_role(self.jobs, *task, *self._flags, *flags, **options)
         return self.commands[task]
 
-    def start_all(self):
+    def start_all(self, *flags):
         for task in self.tasks:
-            self.start(task)
+            self.start(task, *flags)
         self.await_training(*range(len(self.jobs["worker"])))
         return self
 
@@ -101,9 +109,9 @@ class Lab:
         """Until each of these has trained in an epoch that both starts and ends from now on."""
         since = time.time()
         self._until(lambda: sum(event["time"] > since for event in self.events("epoch_end")) > 1, "two epochs")
-        before = self._until(self._worker_steps, "a checkpoint")
+        before = self._until(self.worker_steps, "a checkpoint")
         self._until(
-            lambda: all((self._worker_steps() or {}).get(str(each), 0) > before.get(str(each), 0) for each in workers),
+            lambda: all((self.worker_steps() or {}).get(str(each), 0) > before.get(str(each), 0) for each in workers),
             f"steps from workers {workers}",
         )
 
@@ -126,7 +134,7 @@ class Lab:
 
         return wait_until(checked, what)
 
-    def _worker_steps(self):
+    def worker_steps(self):
         with suppress(FileNotFoundError, ValueError), zipfile.ZipFile(max(self.folder.glob("*/step-*.npz"))) as file:
             return json.loads(file.read("state.json"))["progress"]["worker_steps"]
         return None

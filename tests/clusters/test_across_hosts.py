@@ -39,7 +39,7 @@ def test_the_documented_firewall_lets_the_cluster_train_and_keeps_a_stranger_out
     assert (output + ps.output).count("no authentication") == 1
 
 
-@under(None, WITH_A_PS)
+@under("sync", WITH_A_PS)
 def test_a_worker_that_is_cut_off_is_named_and_rejoins(processes, speech, tmp_path, scheme):
     jobs = {"chief": ["10.77.0.1:2221"], "ps": ["10.77.0.1:2222"], "worker": ["10.77.0.1:2223", "10.77.0.2:2223"]}
     with hosts_on_a_switch(2) as (first, second):

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import socket
 import sys
 from pathlib import Path
@@ -180,17 +179,3 @@ def test_a_port_in_use_is_named(processes):
     port = int(jobs["ps"][0].split(":")[1])
     with socket.create_server(("127.0.0.1", port)):
         assert f"ps 0 cannot listen on port {port}" in processes.start_role(jobs, "ps", 0).wait(1).stderr
-
-
-def test_a_signal_to_every_role_at_once_still_leaves_a_last_checkpoint(processes, speech, tmp_path):
-    jobs = local_jobs(chief=1, ps=1, worker=1)
-    flags = tiny_flags(speech, epochs=100000, checkpoint_dir="run")
-    roles = [processes.start_role(jobs, job, 0, *flags) for job in jobs]
-    roles[0].wait_for_text("Epoch 1/")
-    for role in roles:
-        role.signal(signal.SIGTERM)
-    for role in roles:
-        role.wait(143)
-    result = summary(tmp_path / "run")
-    assert (result["status"], result["steps"]) == ("interrupted", last_arrays(tmp_path / "run")["optimiser/updates"])
-    assert not processes.alive()

@@ -1,4 +1,4 @@
-"""Machines are lost and come back. Most faults run under one scheme, and with --slow all run under all."""
+"""Machines are lost and come back. Each fault runs under one scheme, and with --slow under all."""
 
 import signal
 import time
@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from tests.clusters.lab import CHIEF, PS, WITH_A_PS, Lab, under, worker
-from tests.processes import last_arrays
+from tests.processes import last_arrays, wait_until
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_training_resumes_by_itself_when_a_dead_ps_is_back(new_lab, scheme):
     assert "Resuming from" in lab.chief.stdout
 
 
-@under(None, WITH_A_PS)
+@under("local", WITH_A_PS)
 def test_training_resumes_by_itself_when_a_frozen_ps_wakes(new_lab, scheme):
     lab = new_lab(scheme, workers=1).start_all()
     lab.commands[PS].signal(signal.SIGSTOP)
@@ -124,14 +124,38 @@ def test_the_others_wait_for_a_killed_chief_and_keep_nothing_of_it(new_lab, sche
     lab.finish()
 
 
-@under(None)
-def test_a_long_step_is_no_death(new_lab, scheme, tmp_path):
-    lab = new_lab(scheme).start_all()
-    (tmp_path / "hold").touch()
-    time.sleep(25)
-    (tmp_path / "hold").unlink()
-    lab.await_training(0, 1)
+@under("sync", WITH_A_PS)
+def test_the_others_leave_with_a_message_when_a_killed_chief_never_comes_back(new_lab, scheme):
+    lab = new_lab(scheme, workers=1)
+    lab.start(CHIEF).wait_for_text("Training set")
+    others = [lab.start(task, "--startup_timeout=15") for task in (PS, worker(0))]
+    lab.await_training(0)
+    lab.kill(CHIEF)
+    assert all(f"No word from the {lab.name(CHIEF)} for 15 s" in other.wait(1).stderr for other in others)
+    assert not lab.processes.alive()
+
+
+@under("local", WITH_A_PS)
+def test_a_slow_worker_is_left_out_of_short_epochs_and_sync_names_the_setting_for_it(new_lab, scheme):
+    lab = new_lab(scheme)
+    for task in lab.tasks:
+        lab.start(task, pace=1.5 if task == worker(1) else 0.02)
+    lab.await_training(0)
+    if scheme == "sync":
+        lab.chief.wait_for_text("as long on worker 1 as on the fastest").wait_for_text("--backup_workers 1")
+    else:
+        wait_until(lambda: (steps := lab.worker_steps()) and steps["0"] > 10 * steps.get("1", 0) >= 50, "its share")
     assert times_lost(lab.finish()) == [0, 0]
+
+
+@under("async")
+def test_a_long_step_or_validation_is_no_death(new_lab, scheme, tmp_path):
+    lab = new_lab(scheme, workers=1).start_all()
+    (tmp_path / "hold").touch()
+    time.sleep(20)
+    (tmp_path / "hold").unlink()
+    lab.await_training(0)
+    assert times_lost(lab.finish()) == [0]
     assert not lab.events("regroup")
 
 

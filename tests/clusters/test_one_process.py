@@ -24,7 +24,7 @@ EPOCHS = 30
 RUN = {"epochs": EPOCHS, "dropout_rate": 0.2, "lr_schedule": "cosine", "max_to_keep": 2}
 # Sends itself a signal as it reaches a step, or the validation of an epoch, so that it stops at a known place.
 STOPPING_AT = """
-import os, signal, sys
+import os, signal, sys, time
 from ps_trainer.roles import supervisor
 run_role, (place, count, name) = supervisor._run_role, sys.argv[1].split(":")
 
@@ -38,6 +38,8 @@ def stopping(*arguments):
         calls.append(1)
         if len(calls) == int(count):
             os.kill(os.getpid(), signal.Signals[name])
+            while not supervisor.stop_request.signal:  # only the main thread runs handlers
+                time.sleep(0.01)
         return original(*values)
     setattr(owner, method, counting)
     return run_role(*arguments)

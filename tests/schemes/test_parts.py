@@ -1,5 +1,6 @@
 import itertools
 import threading
+import time
 
 import pytest
 from hypothesis import given
@@ -8,35 +9,59 @@ from hypothesis import strategies as st
 from ps_trainer.config.settings import Settings
 from ps_trainer.schemes import precision, timing
 from ps_trainer.schemes.assignments import Assignments
-from ps_trainer.schemes.base import Hardware, common_hardware
+from ps_trainer.schemes.backlog import Backlog
+from ps_trainer.schemes.base import Hardware, Step, common_hardware
 from ps_trainer.schemes.feed import Feed
+from ps_trainer.schemes.pace import NO_LIMIT, Paces, limits
 from ps_trainer.schemes.schedule import learning_rate
 from ps_trainer.tasks.registry import create_task
 from tests.corpora import tiny_settings
 
 
+def steps_of(batches, worker=0, seconds=1.0):
+    return [Step(batch, worker, 1, 0.0, True, seconds, 0) for batch in batches]
+
+
 @given(st.integers(1, 6), st.integers(1, 3), st.integers(0, 60), st.integers(0, 60), st.integers(0, 40))
 def test_what_is_handed_out_before_a_pause_is_an_unbroken_run_of_batches(workers, devices, first, count, pause_after):
     done, asked = [], itertools.count()
-    end = Assignments(workers, devices).hand_out(
-        range(first, first + count), lambda: next(asked) >= pause_after, done.extend
-    )
-    assert sorted(done) == list(range(first, end))
-    assert end == first + count or (next(asked) > pause_after and len(done) % devices == 0)
+    backlog = Backlog(range(first, first + count), lambda: next(asked) >= pause_after)
+    Assignments(workers, devices).hand_out(backlog, lambda batches, _: steps_of(batches), done.append)
+    assert sorted(step.batch for step in done) == list(range(first, backlog.position))
+    assert not backlog or (next(asked) > pause_after and len(done) % devices == 0)
 
 
 def test_a_stalled_worker_does_not_hold_back_the_others():
     done, rest_done = [], threading.Event()
 
-    def run(batches):
+    def run(batches, _limits):
         if 0 in batches:
             assert rest_done.wait(60)
         elif 49 in batches:
             rest_done.set()
-        done.extend(batches)
+        return steps_of(batches)
 
-    assert Assignments(2, 1).hand_out(range(50), lambda: False, run) == 50
-    assert sorted(done) == list(range(50))
+    Assignments(2, 1).hand_out(Backlog(range(50), lambda: False), run, done.append)
+    assert sorted(step.batch for step in done) == list(range(50))
+
+
+def test_a_slow_worker_trains_a_part_of_each_assignment_and_none_of_the_last_batches():
+    assignments = Assignments(2, 1)
+    assignments._paces.note(steps_of(range(5)) + steps_of(range(5), worker=1, seconds=5))
+    assert [assignments._take(Backlog(range(left), lambda: False), 10)[1][1] for left in (90, 5, 4)] == [2, 1, 0]
+
+
+def test_a_worker_is_slow_only_after_several_steps_and_is_tried_again_after_a_while(monkeypatch):
+    paces = Paces()
+    paces.note([*steps_of(range(5), 0), *steps_of(range(5), 1, 2.0), *steps_of(range(4), 3, 5.0)])
+    assert not paces.slow()
+    paces.note(steps_of([4], 3, 5.0))
+    assert paces.slow() == {3: (5, 6)}
+    assert limits(paces.slow(), lambda slow: slow.lead).tolist() == [NO_LIMIT, NO_LIMIT, NO_LIMIT, 6]
+    later = time.monotonic() + 251
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    paces.note(steps_of([5], 0))
+    assert not paces.slow()
 
 
 def test_the_feed_reads_ahead_and_reads_nothing_twice():

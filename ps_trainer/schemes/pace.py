@@ -1,0 +1,60 @@
+"""How long each worker takes for a step, so that a slow one gets no batch that the others would have to wait for."""
+
+import statistics
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ps_trainer.schemes.base import Step
+from ps_trainer.schemes.feed import this_worker
+
+NO_LIMIT = 2**62
+_SLOW = 2.5  # times the fastest worker's step. Batches of other lengths can explain less
+_LEAST_STEPS, _RECENT_STEPS = 5, 15
+# A worker that has been silent for longer than both is tried again if it was slow, and not counted on if it was fast.
+_SILENT_SECONDS, _SILENT_STEPS = 10.0, 50
+
+
+class Slow(NamedTuple):
+    times: float  # as long as the fastest worker's step
+    lead: int  # the steps that the others take in the difference. With fewer left, it would finish last
+
+
+class Paces:
+    def __init__(self) -> None:
+        self._recent: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT_STEPS))
+        self._heard_at: dict[int, float] = {}
+
+    def note(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self._recent[step.worker].append(max(step.seconds, 1e-6))
+            self._heard_at[step.worker] = time.monotonic()
+
+    def slow(self) -> dict[int, Slow]:
+        paces = {}
+        for worker, recent in self._recent.items():
+            pace, silence = statistics.median(recent), time.monotonic() - self._heard_at[worker]
+            if len(recent) >= _LEAST_STEPS and silence < max(_SILENT_SECONDS, _SILENT_STEPS * pace):
+                paces[worker] = pace
+        fastest = min(paces.values(), default=0.0)
+        rate = sum(1 / pace for pace in paces.values() if pace <= _SLOW * fastest)
+        return {
+            worker: Slow(pace / fastest, round((pace - fastest) * rate))
+            for worker, pace in paces.items()
+            if pace > _SLOW * fastest
+        }
+
+
+def limits(slow: dict[int, Slow], limit: Callable[[Slow], int]) -> np.typing.NDArray[np.int64]:
+    """A closure's argument, for `own_limit`. The chief cannot choose which worker gets a closure."""
+    workers = range(max(slow, default=-1) + 1)
+    return np.array([limit(slow[worker]) if worker in slow else NO_LIMIT for worker in workers], np.int64)
+
+
+def own_limit(table: tf.Tensor) -> tf.Tensor:
+    """In a graph: the entry of the worker that runs it."""
+    return tf.concat([table[this_worker() :], np.array([NO_LIMIT])], 0)[0]
