@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# ./run-tests.sh [PYTEST OPTIONS]: run the tests. --slow adds the full matrix.
+# ./run-tests.sh [PYTEST OPTIONS]: run the tests, three at a time. --slow adds the full matrix.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")"
 scripts/set-up-venv.sh dev
-exec .venv/bin/python -m pytest "$@"
+exec .venv/bin/python -m pytest --numprocesses=3 --dist=loadgroup "$@"

@@ -1,4 +1,4 @@
-"""Three workers, of which one is killed and started again each minute for ten minutes. Options go to `train`."""
+"""Three workers, of which one is killed and started again each minute for ten minutes."""
 
 import signal
 import statistics
@@ -12,12 +12,19 @@ import harness
 from roles import Roles
 
 MINUTES, UNDISTURBED_MINUTES = 10, 1.5
-OPTIONS = sys.argv[1:]
+WORKLOADS = {
+    "an4": [
+        f"--train_files={harness.corpus('an4')}/train.csv",
+        f"--n_hidden={harness.N_HIDDEN}",
+        "--precision=float32",
+    ],
+    "digits": [f"--train_files={harness.corpus('fsdd')}/train.csv", f"--config={harness.DIGITS_RECIPE}"],
+}
+WORKLOAD = sys.argv[1] if sys.argv[1:] else "an4"
 
 
 def train(minutes: float, kills: bool, folder: Path) -> Any:
-    data = [f"--train_files={harness.corpus('fsdd')}/train.csv", f"--cache_dir={harness.RUNS}/cache"]
-    with Roles(folder, 3, [f"--config={harness.DIGITS_RECIPE}", *data, "--epochs=100000", *OPTIONS]) as roles:
+    with Roles(folder, 3, [*WORKLOADS[WORKLOAD], f"--cache_dir={harness.RUNS}/cache", "--epochs=100000"]) as roles:
         began, killed_at = roles.await_epoch(1)["time"], []
         for minute in range(int(minutes) if kills else 0):
             time.sleep(max(0, began + 60 * minute + 15 - time.time()))
@@ -34,7 +41,7 @@ def train(minutes: float, kills: bool, folder: Path) -> Any:
 
 # The undisturbed runs stand on both sides, because a shared machine's speed drifts.
 plan = {"before": (UNDISTURBED_MINUTES, False), "killed": (MINUTES, True), "after": (UNDISTURBED_MINUTES, False)}
-runs = {name: harness.stored(" ".join([name, *OPTIONS]), partial(train, *how)) for name, how in plan.items()}
+runs = {name: harness.stored(f"{WORKLOAD}-{name}", partial(train, *how)) for name, how in plan.items()}
 undisturbed = statistics.mean(runs[name]["throughput"] for name in ("before", "after"))
 harness.print_table(
     ["run", "scheme", "goodput", "throughput", "workers lost", "named within", "regroupings"],

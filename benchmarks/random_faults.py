@@ -1,4 +1,4 @@
-"""A hundred seeded faults over all roles, dealt to runs of the digits recipe in each scheme in turn."""
+"""A hundred seeded faults over all roles, dealt to runs of the digits recipe under each scheme."""
 
 import itertools
 import json
@@ -7,6 +7,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,8 +19,8 @@ from roles import HANG_SECONDS, Roles
 
 from ps_trainer.cluster.spec import CHIEF, Role
 
-FAULTS, SEED = 100, 4568
-SCHEMES = ("async", "sync", "local")
+FAULTS = {"async": 33, "sync": 33, "local": 34}
+EPOCHS_A_FAULT = 0.4  # at the least, so that they spread over the run
 KINDS = ("machine killed", "command killed", "process killed", "frozen", "terminated")
 _ENDED_BY_A_FAULT = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGTERM)
 
@@ -41,6 +42,8 @@ class Ordeal:
             self._pass(self._chance.uniform(0, 4))
             if self._chance.random() < 0.5:  # the other half fall while the cluster is still recovering
                 self._await_checkpoint()
+                while len(roles.events("epoch_end")) < int(EPOCHS_A_FAULT * len(self.dealt)) and not self._is_over():
+                    self._await_checkpoint()
         while not self._is_over():
             self._await_checkpoint()
         for role, command in roles.commands.items():
@@ -114,13 +117,19 @@ def main() -> None:
         flags = [f"--config={harness.DIGITS_RECIPE}", *files, f"--scheme={scheme}", f"--cache_dir={harness.RUNS}/cache"]
         return harness.stored(name, partial(endure, flags, 3, most_faults, seed))
 
-    runs, dealt = [], []
-    for seed, scheme in enumerate(itertools.cycle(SCHEMES), SEED):
-        if len(dealt) == FAULTS:
-            break
-        runs.append(train(f"faults-{seed}", scheme, FAULTS - len(dealt), seed))
-        dealt += runs[-1]["faults"]
-    undisturbed = {scheme: train(f"undisturbed-{scheme}", scheme, 0) for scheme in SCHEMES}
+    def disturbed(scheme: str) -> list[Any]:
+        """A run that finishes before it has had all its faults is followed by another."""
+        runs, left = [], FAULTS[scheme]
+        for seed in itertools.count(100 * list(FAULTS).index(scheme)):
+            runs.append(train(f"faults-{seed}", scheme, left, seed))
+            if not (left := left - len(runs[-1]["faults"])):
+                break
+        return runs
+
+    with ThreadPoolExecutor() as side_by_side:  # nothing here is timed, and a busy host is one more hazard
+        runs = list(itertools.chain(*side_by_side.map(disturbed, FAULTS)))
+        undisturbed = dict(zip(FAULTS, side_by_side.map(lambda name: train(name, name, 0), FAULTS), strict=True))
+    dealt = [fault for run in runs for fault in run["faults"]]
     harness.print_table(
         ["scheme", "faults", "samples, over undisturbed", "test WER", "undisturbed"],
         [

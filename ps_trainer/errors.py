@@ -35,6 +35,10 @@ class StartAgain(BaseException):
         self.exit_code = self.CRASHED if is_crash else self.PLANNED
 
 
+def missing_extra(extra: str, needed_by: str) -> BadInput:
+    return BadInput(f"{needed_by} needs ps-trainer's {extra} extra. In a clone, run: pip install '.[{extra}]'")
+
+
 def exit_code_of(error: BaseException) -> int:
     return error.exit_code if isinstance(error, Failure | Interrupted | StartAgain) else 1
 

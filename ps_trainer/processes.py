@@ -1,6 +1,7 @@
 """Signals and process lifetimes, shared by the launcher and the roles."""
 
 import os
+import select
 import signal
 import threading
 import time
@@ -19,6 +20,9 @@ STOP_DEADLINE_SECONDS = 120
 
 # The launcher names itself here, so that its roles can tell when it has been killed.
 LAUNCHER_PID = "PS_TRAINER_LAUNCHER_PID"
+# In its place, this says that the launcher is on another host and writes a line to standard input each second.
+OVER_SSH = "ssh"
+_LAUNCHER_SILENT_SECONDS = 30.0
 
 
 class StopRequest:
@@ -60,6 +64,32 @@ class StopRequest:
 
 
 stop_request = StopRequest()
+
+
+class Lifeline:
+    """A role's hold on the launcher that started it, if one did. A launcher that has gone counts as a SIGTERM."""
+
+    def __init__(self) -> None:
+        self._launcher, self._silence, self._checked_at = os.environ.get(LAUNCHER_PID), 0.0, time.monotonic()
+
+    def check(self) -> None:
+        if self._launcher and (self._ssh_has_gone() if self._launcher == OVER_SSH else self._parent_has_gone()):
+            stop_request.receive(signal.SIGTERM)
+
+    def _parent_has_gone(self) -> bool:
+        return self._launcher != str(os.getppid())
+
+    def _ssh_has_gone(self) -> bool:
+        """ssh passes on no signals, so a line may hold the number of one."""
+        now = time.monotonic()
+        self._silence, self._checked_at = self._silence + min(1.0, now - self._checked_at), now
+        if select.select([0], [], [], 0)[0]:
+            if not (lines := os.read(0, 65536)):
+                return True
+            self._silence = 0.0
+            for number in filter(bytes.isdigit, lines.split()):
+                signal.raise_signal(int(number))
+        return self._silence > _LAUNCHER_SILENT_SECONDS
 
 
 @contextmanager

@@ -10,6 +10,13 @@ from ps_trainer.tf_setup import start_tensorflow
 from tests import corpora
 from tests.processes import Processes
 
+# A cloud client that a test forgets to point at a server finds no credentials, no metadata server and no service.
+NO_CLOUD = {
+    **dict.fromkeys(("STORAGE_EMULATOR_HOST", "AWS_ENDPOINT_URL"), "http://127.0.0.1:9"),
+    **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS"), os.devnull),
+    **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"), "true"),
+}
+
 hypothesis_settings.register_profile(
     "seeded",
     derandomize=True,
@@ -23,10 +30,11 @@ hypothesis_settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the full matrix")
+    parser.addoption("--all-platforms", action="store_true", help="fail a launcher's test instead of skipping it")
 
 
 def pytest_configure(config):
-    inherited = {name: value for name, value in os.environ.items() if name != "TF_CONFIG"}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TF_CONFIG", "AWS_"))}
     start_tensorflow(gpus=False)
     import tensorflow as tf
 
@@ -35,7 +43,15 @@ def pytest_configure(config):
     tf.zeros([1])
     # The processes that tests start must set TensorFlow up for themselves, as they do for a user.
     os.environ.clear()
-    os.environ.update(inherited, CUDA_VISIBLE_DEVICES="")
+    os.environ.update(inherited, CUDA_VISIBLE_DEVICES="", **NO_CLOUD)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--all-platforms") and item.path.parent.name == "platforms":
+        report.outcome, report.longrepr = "failed", str(report.longrepr)
+    return report
 
 
 def pytest_collection_modifyitems(config, items):

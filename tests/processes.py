@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import time
@@ -11,11 +12,18 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 
 from ps_trainer.cluster.ports import free_ports
 
 PROGRAM = [sys.executable, "-m", "ps_trainer"]
 DEADLINE = 240
+
+
+def program_named(name):
+    """Skips the test without it."""
+    folders = [os.environ["PATH"], "/usr/sbin", str(Path(__file__).parents[1] / ".tools/bin")]
+    return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"needs {name}")
 
 
 def wait_until(condition, what):
@@ -64,7 +72,7 @@ class Processes:
 
     def __init__(self, folder):
         self._folder = folder
-        self._mark = secrets.token_hex(8)
+        self.mark = secrets.token_hex(8)
         self._started = []
 
     def __enter__(self):
@@ -78,8 +86,8 @@ class Processes:
             process.popen.wait()
 
     def start(self, *words, cwd=None, env=None, program=PROGRAM):
-        environment = {**os.environ, "PS_TRAINER_TEST": self._mark, **(env or {})}
-        log = self._folder / f"process-{self._mark}-{len(self._started)}"
+        environment = {**os.environ, "PS_TRAINER_TEST": self.mark, **(env or {})}
+        log = self._folder / f"process-{self.mark}-{len(self._started)}"
         self._started.append(Process([*program, *map(str, words)], log, cwd or self._folder, environment))
         return self._started[-1]
 
@@ -94,7 +102,7 @@ class Processes:
         found = []
         for process in psutil.process_iter(["environ"]):
             environment = process.info["environ"] or {}
-            if environment.get("PS_TRAINER_TEST") == self._mark and (
+            if environment.get("PS_TRAINER_TEST") == self.mark and (
                 job is None or f'"type": "{job}"' in environment.get("TF_CONFIG", "")
             ):
                 found.append(process)

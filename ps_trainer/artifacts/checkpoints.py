@@ -1,28 +1,30 @@
 """Checkpoints: one zip file each, of a JSON state and NumPy arrays. Each appears whole, and holds no code."""
 
+import fnmatch
+import io
 import json
 import math
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ps_trainer.artifacts.state import FORMAT_VERSION, Arrays, Snapshot, State
 from ps_trainer.errors import BadInput, Failure, check_format_version
-from ps_trainer.files import PARTIAL_SUFFIX, atomic_write
+from ps_trainer.files import PARTIAL_SUFFIX, atomic_write, names_in
 from ps_trainer.report import console
 from ps_trainer.report.results import describe_scores
+from ps_trainer.storage.paths import Location, ObjectPath
 
 _NAME = re.compile(r"step-(\d+)\.npz")
 _STATE = "state.json"
 
 
 class Checkpoint(NamedTuple):
-    path: Path
+    path: Location
     state: State
 
 
@@ -36,13 +38,13 @@ class Choice(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, run_folder: Path) -> None:
+    def __init__(self, run_folder: Location) -> None:
         self._run_folder = run_folder
         self._folder = run_folder / "checkpoints"
         self._known: list[Checkpoint] = []  # oldest first
-        self._damaged: list[Path] = []
-        numbered = [(int(match[1]), path) for path in self._folder.glob("*") if (match := _NAME.fullmatch(path.name))]
-        for _, path in sorted(numbered):
+        self._damaged: list[Location] = []
+        numbered = [(int(match[1]), name) for name in names_in(self._folder) if (match := _NAME.fullmatch(name))]
+        for path in (self._folder / name for _, name in sorted(numbered)):
             with self._passing_over_damage(path):
                 self._known.append(Checkpoint(path, _read_state(path)))
 
@@ -73,7 +75,7 @@ class Checkpoints:
             "Give the --checkpoint_dir of a training run, on the chief's machine."
         )
 
-    def save(self, state: State, snapshot: Snapshot, keep: int) -> Path:
+    def save(self, state: State, snapshot: Snapshot, keep: int) -> Location:
         path = self._folder / f"step-{state.progress.steps:08d}.npz"
         try:
             self._folder.mkdir(exist_ok=True)
@@ -95,7 +97,8 @@ class Checkpoints:
     def _prune(self, keep: int) -> None:
         wanted = {checkpoint.path for checkpoint in (*self._known[-keep:], self._best()) if checkpoint}
         unwanted = [checkpoint.path for checkpoint in self._known if checkpoint.path not in wanted]
-        for path in (*unwanted, *self._folder.glob(f".step-*{PARTIAL_SUFFIX}")):
+        unfinished = fnmatch.filter(names_in(self._folder), f".step-*{PARTIAL_SUFFIX}")
+        for path in (*unwanted, *(self._folder / name for name in unfinished)):
             path.unlink(missing_ok=True)
         self._known = [checkpoint for checkpoint in self._known if checkpoint.path in wanted]
 
@@ -120,7 +123,7 @@ class Checkpoints:
         return last, "the last, since there are no dev scores to choose by"
 
     @contextmanager
-    def _passing_over_damage(self, path: Path) -> Iterator[None]:
+    def _passing_over_damage(self, path: Location) -> Iterator[None]:
         try:
             yield
         except PermissionError as error:
@@ -135,13 +138,15 @@ def _or_worst(score: float | None) -> float:
     return math.inf if score is None else score
 
 
-def _read_state(path: Path) -> State:
-    with zipfile.ZipFile(path) as archive:
+def _read_state(path: Location) -> State:
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
         values = json.loads(archive.read(_STATE))
     check_format_version(values["format_version"], FORMAT_VERSION, path)
     return State.model_validate(values)
 
 
-def _read_arrays(path: Path, group: str) -> Arrays:
-    with np.load(path, allow_pickle=False) as archive:
+def _read_arrays(path: Location, group: str) -> Arrays:
+    # NumPy reads in small pieces, each of which would be a request to a bucket.
+    file = io.BytesIO(path.read_bytes()) if isinstance(path, ObjectPath) else path
+    with np.load(file, allow_pickle=False) as archive:
         return {name.removeprefix(f"{group}/"): archive[name] for name in archive if name.startswith(f"{group}/")}

@@ -1,9 +1,11 @@
 """An export's folder: a SavedModel, and export.json, which is written last and so marks it whole."""
 
 import json
+import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,12 @@ from ps_trainer.artifacts.state import Arrays
 from ps_trainer.errors import BadInput, Failure, check_format_version
 from ps_trainer.files import PARTIAL_SUFFIX, write_json
 from ps_trainer.report import console
+from ps_trainer.storage.paths import Location, ObjectPath
 
 FORMAT_VERSION = 1
 
 _DESCRIPTION = "export.json"
+_SAVED_MODEL_FILE = re.compile(r"\w+\.pb|(variables|assets)/\w[\w.-]*")
 
 
 def provenance(choice: Choice) -> dict[str, Any]:
@@ -23,21 +27,15 @@ def provenance(choice: Choice) -> dict[str, Any]:
     return {"file": choice.checkpoint.path.name, "epoch": progress.epochs, "step": progress.steps, "why": choice.why}
 
 
-def write_export(folder: Path, choice: Choice, save_model: Callable[[Arrays, Path], None]) -> None:
+def write_export(folder: Location, choice: Choice, save_model: Callable[[Arrays, Path], None]) -> None:
     """Replaces an earlier export's files, and leaves any others in the folder alone."""
     state = choice.checkpoint.state
     description = {"format_version": FORMAT_VERSION, **state.model, **state.task, "checkpoint": provenance(choice)}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         # TensorFlow reads the paths that it writes to as patterns, so it is given a plain one.
-        with tempfile.TemporaryDirectory() as saved, tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as staged:
+        with tempfile.TemporaryDirectory() as saved:
             save_model(choice.weights, Path(saved))
-            shutil.copytree(saved, staged, dirs_exist_ok=True)
-            (folder / _DESCRIPTION).unlink(missing_ok=True)
-            for file in [path for path in Path(staged).rglob("*") if path.is_file()]:
-                target = folder / file.relative_to(staged)
-                target.parent.mkdir(exist_ok=True)
-                file.replace(target)
+            _upload(Path(saved), folder) if isinstance(folder, ObjectPath) else _move_in(Path(saved), folder)
         write_json(folder / _DESCRIPTION, description)
     except OSError as error:
         raise Failure(
@@ -47,7 +45,41 @@ def write_export(folder: Path, choice: Choice, save_model: Callable[[Arrays, Pat
     console.say(f"Exported to {folder}: {choice}")
 
 
-def read_description(folder: Path) -> dict[str, Any]:
+def _files(folder: Path) -> list[Path]:
+    return [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+
+
+def _move_in(saved: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as staged:
+        shutil.copytree(saved, staged, dirs_exist_ok=True)
+        (folder / _DESCRIPTION).unlink(missing_ok=True)
+        for name in _files(saved):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (staged / name).replace(folder / name)
+
+
+def _upload(saved: Path, folder: ObjectPath) -> None:
+    (folder / _DESCRIPTION).unlink(missing_ok=True)
+    for name in _files(saved):
+        with (saved / name).open("rb") as file:
+            (folder / name.as_posix()).upload(file)
+
+
+@contextmanager
+def on_this_disk(folder: Location) -> Iterator[Path]:
+    """The export's folder, or a copy of its SavedModel if it is in a bucket."""
+    if isinstance(folder, Path):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as copy:
+        for name in filter(_SAVED_MODEL_FILE.fullmatch, folder.names_below()):
+            Path(copy, name).parent.mkdir(exist_ok=True)
+            Path(copy, name).write_bytes((folder / name).read_bytes())
+        yield Path(copy)
+
+
+def read_description(folder: Location) -> dict[str, Any]:
     path = folder / _DESCRIPTION
     try:
         description: dict[str, Any] = json.loads(path.read_bytes())

@@ -1,21 +1,19 @@
 """A run's folder: its lock, events.jsonl and summary.json."""
 
 import json
-import threading
 import time
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
-
 from ps_trainer import __version__
 from ps_trainer.artifacts.checkpoints import Checkpoints
+from ps_trainer.artifacts.folders import held_folder
 from ps_trainer.artifacts.state import Choice, Progress, Scores
 from ps_trainer.data.corpus import Skipped, UnusableSet
-from ps_trainer.errors import BadInput, Interrupted, StartAgain
+from ps_trainer.errors import BadInput, Failure, Interrupted, StartAgain
 from ps_trainer.files import write_json
 from ps_trainer.report import console
+from ps_trainer.storage.paths import Location
 
 FORMAT_VERSION = 1
 
@@ -27,7 +25,7 @@ class FolderRefused(BadInput):
 class RunRecord:
     """Leaves a summary however its `with` block ends."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self.folder = folder
         self.status = "finished"
         self.scheme: str | None = None
@@ -39,17 +37,11 @@ class RunRecord:
         self.scores: dict[str, Scores | None] = {"dev": None, "test": None}
         self.worst: list[dict[str, Any]] = []
         self.chosen: dict[str, Any] | None = None
-        self._lock = FileLock(folder / ".lock")  # the kernel releases a dead process's lock
-        self._events_lock = threading.Lock()
+        self._held = held_folder(folder)
 
     def __enter__(self) -> Self:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise FolderRefused(
-                f"Another run is using {self.folder}. Stop it, or choose another --checkpoint_dir."
-            ) from None
+        if not self._held.acquire():
+            raise FolderRefused(f"Another run is using {self.folder}. Stop it, or choose another --checkpoint_dir.")
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: TracebackType | None) -> None:
@@ -58,12 +50,12 @@ class RunRecord:
                 self.event("regroup", reason=str(error))
             elif not isinstance(error, FolderRefused):
                 self._finish(error)
-        except OSError as problem:
+        except (OSError, Failure) as problem:
             if error is None:
                 raise
-            console.warn(f"Cannot write the summary in {self.folder}: {problem.strerror}.")
+            console.warn(f"Cannot write the summary in {self.folder}: {getattr(problem, 'strerror', problem)}")
         finally:
-            self._lock.release()
+            self._held.release()
 
     def continue_from(self, checkpoints: Checkpoints) -> None:
         if latest := checkpoints.latest:
@@ -75,12 +67,7 @@ class RunRecord:
         self.event("run_start", **versions, step=self.progress.steps, **placement, settings=settings)
 
     def event(self, event: str, **fields: Any) -> None:
-        line = json.dumps({"time": time.time(), "event": event, **fields}).encode() + b"\n"
-        with self._events_lock, (self.folder / "events.jsonl").open("a+b") as file:
-            if file.tell():
-                file.seek(-1, 2)
-                line = line if file.read(1) == b"\n" else b"\n" + line  # a killed run can leave half a line
-            file.write(line)
+        self._held.append(json.dumps({"time": time.time(), "event": event, **fields}).encode() + b"\n")
 
     def _finish(self, error: BaseException | None) -> None:
         if error:

@@ -16,6 +16,7 @@ from ps_trainer.data.corpus import Corpus, index_corpus
 from ps_trainer.data.manifest import read_manifests
 from ps_trainer.errors import BadInput
 from ps_trainer.report import console
+from ps_trainer.storage.paths import locate
 
 
 def check_data(arguments: Arguments, options: CommandOptions) -> int:
@@ -23,7 +24,7 @@ def check_data(arguments: Arguments, options: CommandOptions) -> int:
     settings = arguments.settings()
     framing = Framing.of(settings)
     alphabet = Alphabet.from_file(settings.alphabet_config_path) if settings.alphabet_config_path else None
-    sets = {argument: read_manifests(map(Path, _names(argument))) for argument in arguments.positional}
+    sets = {argument: read_manifests(map(locate, _names(argument))) for argument in arguments.positional}
     if alphabet:
         usability.report_unknown_characters(alphabet, itertools.chain(*sets.values()))
 

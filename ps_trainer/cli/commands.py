@@ -13,7 +13,7 @@ class CommandOptions(Group):
     """This command"""
 
     config: str | None = Field(None, description="A YAML file with these options as keys. Flags and later files win.")
-    dry_run: bool = Field(False, description="Print each role's command and start nothing.")
+    dry_run: bool = Field(False, description="Print all that would be run or submitted, and start nothing.")
     as_json: bool = Field(False, alias="json", description="Print JSON alone on standard output.")
     format: Literal["savedmodel"] = Field("savedmodel", description="The kind of export.")
 
@@ -66,7 +66,8 @@ COMMANDS = (
         "launch",
         "[P:W:G|CLUSTER.yaml] [OPTIONS]",
         "Start a chief, P ps tasks and W workers with G GPUs each on this host (1:2:0 unless given). "
-        "With no data, run the demo. For a cluster file that lists hosts, print the command for each.",
+        "With no data, run the demo. With a cluster file or an MPI hostfile, start it over ssh, on SLURM, "
+        "Kubernetes or Vertex AI, or print the command for each machine.",
         "launching:launch",
         ("dry_run", *_FOR_A_LAUNCHER),
         range(2),

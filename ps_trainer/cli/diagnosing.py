@@ -7,12 +7,14 @@ from dataclasses import replace
 
 from ps_trainer.cli.commands import CommandOptions
 from ps_trainer.cli.options import Arguments
-from ps_trainer.cluster.discovery import find_membership
-from ps_trainer.doctor import host, network, visit
+from ps_trainer.cluster.discovery import find_membership, with_platforms_folders
+from ps_trainer.doctor import host, network, remote, visit
 from ps_trainer.doctor.findings import Diagnosis
+from ps_trainer.errors import BadInput
 from ps_trainer.launch.by_hand import by_hand_commands
 from ps_trainer.launch.command import listing
-from ps_trainer.launch.topology import SeveralHosts, read_topology
+from ps_trainer.launch.schemas import OneHost, SeveralHosts, Ssh
+from ps_trainer.launch.topology import read_topology
 from ps_trainer.report import console
 
 _TIMEOUT_SECONDS = 30  # unless the flag is given: nobody waits five minutes for a diagnosis
@@ -20,20 +22,36 @@ _TIMEOUT_SECONDS = 30  # unless the flag is given: nobody waits five minutes for
 
 def doctor(arguments: Arguments, options: CommandOptions) -> int:
     console.reserve_output_for_data()
-    settings = replace(arguments, flags={"startup_timeout": str(_TIMEOUT_SECONDS), **arguments.flags}).settings()
+    if "startup_timeout" not in arguments.flags:
+        arguments = replace(arguments, flags={**arguments.flags, "startup_timeout": str(_TIMEOUT_SECONDS)})
+    settings = arguments.settings()
     named = arguments.positional[0] if arguments.positional else None
-    cluster, roles = (None, []) if named else find_membership(settings, os.environ)
+    membership = None if named else find_membership(settings, os.environ)
     topology = read_topology(named).for_scheme(settings.scheme)
+    if not isinstance(topology, OneHost | SeveralHosts):
+        raise BadInput(
+            f"{named} is for a platform that picks its machines when the job starts. Put doctor in the place of train "
+            "in what `launch --dry-run` prints, and submit that."
+        )
 
     diagnosis = Diagnosis()
-    diagnosis.add(visit.THIS_HOST, host.installation())
-    if isinstance(topology, SeveralHosts):
-        diagnosis.add(visit.THIS_HOST, *map(network.name, dict.fromkeys(topology.hosts)))
-        commands = by_hand_commands(topology, ["doctor", *arguments.for_train()], chief_gpu=False)
-        console.say(f"# For the other checks, run these together, each on its host.\n{listing(commands)}")
-    elif cluster and not diagnosis.failures:
-        visit.as_tasks(cluster, {role: {} for role in roles}, settings, diagnosis)
-    elif not diagnosis.failures:
-        visit.on_this_host(topology, settings, diagnosis)
+    if isinstance(topology, Ssh):
+        remote.over_ssh(topology, arguments.for_other_hosts(), settings.startup_timeout, diagnosis)
+    else:
+        diagnosis.add(visit.THIS_HOST, host.installation())
+        if isinstance(topology, SeveralHosts):
+            _list_commands(topology, arguments, diagnosis)
+        elif membership and membership.cluster and not diagnosis.failures:
+            variables = membership.share.variables(os.environ) if membership.share else {}
+            settings = with_platforms_folders(settings, membership.trial, os.environ)
+            visit.as_tasks(membership.cluster, dict.fromkeys(membership.roles, variables), settings, diagnosis)
+        elif not diagnosis.failures:
+            visit.on_this_host(topology, settings, diagnosis)
     console.write(sys.stdout, json.dumps(diagnosis.as_json()) if options.as_json else str(diagnosis))
     return int(bool(diagnosis.failures))
+
+
+def _list_commands(topology: SeveralHosts, arguments: Arguments, diagnosis: Diagnosis) -> None:
+    diagnosis.add(visit.THIS_HOST, *map(network.name, dict.fromkeys(topology.hosts)))
+    commands = by_hand_commands(topology, ["doctor", *arguments.for_other_hosts()], chief_gpu=False)
+    console.say(f"# For the other checks, run these together, each on its host.\n{listing(commands)}")

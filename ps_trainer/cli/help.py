@@ -46,8 +46,8 @@ def _placeholder(name: str, option: FieldInfo) -> str:
     for kind in (option.annotation, *get_args(option.annotation)):
         if get_origin(kind) is Literal:
             return "|".join(map(str, get_args(kind)))
-    by_type: dict[object, str] = {bool: "", int: "N", float: "X", float | None: "X"}
-    by_name = {"files": "FILE,...", "hosts": "HOST:PORT,...", "host": "HOST:PORT", "dir": "DIR"}
+    by_type: dict[object, str] = {bool: "", int: "N", float: "X", int | None: "N", float | None: "X"}
+    by_name = {"files": "FILE,...", "hosts": "HOST:PORT,...", "host": "HOST:PORT", "dir": "DIR", "interface": "NAME"}
     return by_type.get(option.annotation, by_name.get(name.rpartition("_")[2], "FILE"))
 
 

@@ -9,15 +9,16 @@ from pathlib import Path
 from ps_trainer import demo
 from ps_trainer.cli.commands import CommandOptions
 from ps_trainer.cli.options import Arguments
+from ps_trainer.cli.platforms import launch_elsewhere
 from ps_trainer.cluster.discovery import uses_host_flags
 from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput
-from ps_trainer.launch.by_hand import by_hand_commands
-from ps_trainer.launch.command import RoleCommand, listing
+from ps_trainer.launch.command import listing
 from ps_trainer.launch.job import run_job
 from ps_trainer.launch.local import local_commands
-from ps_trainer.launch.topology import SeveralHosts, read_topology
+from ps_trainer.launch.schemas import OneHost
+from ps_trainer.launch.topology import read_topology
 from ps_trainer.processes import stop_request
 from ps_trainer.report import console
 
@@ -25,33 +26,27 @@ from ps_trainer.report import console
 def launch(arguments: Arguments, options: CommandOptions) -> int:
     topology = read_topology(arguments.positional[0] if arguments.positional else None)
     settings = arguments.settings()
+    if uses_host_flags(settings):
+        raise BadInput("The launcher chooses the addresses and roles. Remove the host keys from the --config file.")
+    topology = topology.for_scheme(settings.scheme)
+    if not isinstance(topology, OneHost):
+        return launch_elsewhere(topology, arguments, settings, dry_run=options.dry_run)
+
     if is_demo := not (settings.train_files or settings.dev_files or settings.test_files):
         flags = demo.flags(settings) | arguments.flags
         arguments = replace(arguments, configs=[demo.RECIPE, *arguments.configs], flags=flags)
         settings = arguments.settings()
-    if uses_host_flags(settings):
-        raise BadInput("The launcher chooses the addresses and roles. Remove the host keys from the --config file.")
-
-    topology = topology.for_scheme(settings.scheme)
-    if isinstance(topology, SeveralHosts):
-        checks.require(settings, "train_files", "checkpoint_dir")  # the files themselves are on other machines
-        console.write(sys.stdout, "# Run each command on its host, in a shell of its own, in any order.")
-        return _print(by_hand_commands(topology, ["train", *arguments.for_train()], chief_gpu=settings.chief_gpu))
     checks.check_for_chief(settings)
     commands = local_commands(topology, arguments.for_train(), chief_gpu=settings.chief_gpu, dry_run=options.dry_run)
     if options.dry_run:
-        return _print(commands)
+        console.write(sys.stdout, listing(commands))
+        return 0
     if is_demo:
         console.say("No data was given, so this is the demo: spoken commands, in synthetic speech.")
     exit_code = run_job(commands)
     if is_demo and exit_code == 0:
         _show_a_transcription(settings)
     return exit_code
-
-
-def _print(commands: list[RoleCommand]) -> int:
-    console.write(sys.stdout, listing(commands))
-    return 0
 
 
 def _show_a_transcription(settings: Settings) -> None:

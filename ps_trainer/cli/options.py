@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from pydantic.fields import FieldInfo
 
 from ps_trainer.config.settings import Settings
 from ps_trainer.config.sources import Given, read_yaml, validate
 from ps_trainer.errors import BadInput, suggestion
+from ps_trainer.launch.command import QUOTED
 
 _TRUTH_WORDS = {"true", "false", "yes", "no", "on", "off", "1", "0"}
 
@@ -25,15 +27,27 @@ class Arguments:
 
     def settings(self) -> Settings:
         """Defaults, then each --config in turn, then the flags."""
-        given: dict[str, Given] = {}
-        for path in self.configs:
-            given |= read_yaml(path, Settings.model_fields)
-        return validate(Settings, given | self.given(Settings.model_fields))
+        return validate(Settings, self._given_settings())
 
     def for_train(self) -> list[str]:
         """Options that give `train` the same settings."""
         flags = [f"--{name}={value}" for name, value in self.flags.items() if name in Settings.model_fields]
         return [f"--config={path}" for path in self.configs] + flags
+
+    def for_other_hosts(self) -> list[str]:
+        """The same, with each --config file spelt out, since it need not exist there."""
+        flags = []
+        for name, (value, place) in self._given_settings().items():
+            if isinstance(value, list) and any("," in item for item in value):
+                raise BadInput(f"{place} has an entry with a comma, which cannot be sent as a flag. Rename it.")
+            flags.append(f"--{name}={','.join(value) if isinstance(value, list) else value}")
+        return flags
+
+    def _given_settings(self) -> dict[str, Given]:
+        given: dict[str, Given] = {}
+        for path in self.configs:
+            given |= read_yaml(path, Settings.model_fields)
+        return given | self.given(Settings.model_fields)
 
 
 def parse(words: Sequence[str], known: Mapping[str, FieldInfo], command: str) -> Arguments:
@@ -42,6 +56,8 @@ def parse(words: Sequence[str], known: Mapping[str, FieldInfo], command: str) ->
     rest = list(words)
     while rest:
         word = rest.pop(0)
+        if word.startswith(QUOTED):
+            word = unquote(word.removeprefix(QUOTED), errors="surrogateescape")
         if word == "--":
             arguments.positional += rest
             break

@@ -4,10 +4,15 @@ import os
 
 from ps_trainer.cli.commands import CommandOptions
 from ps_trainer.cli.options import Arguments
-from ps_trainer.cluster.discovery import find_membership
+from ps_trainer.cluster.discovery import find_membership, with_platforms_folders
+from ps_trainer.report import console
 from ps_trainer.roles.supervisor import supervise
 
 
 def train(arguments: Arguments, _options: CommandOptions) -> int:
     settings = arguments.settings()
-    return supervise(find_membership(settings, os.environ), settings)
+    membership = find_membership(settings, os.environ)
+    if not membership.roles:
+        console.say("The chief evaluates, so this evaluator has nothing to do. It can be left out of the job.")
+        return 0
+    return supervise(membership, with_platforms_folders(settings, membership.trial, os.environ))

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ps_trainer.artifacts import exports
@@ -16,6 +15,7 @@ from ps_trainer.errors import BadInput
 from ps_trainer.report import console
 from ps_trainer.report.results import describe_test
 from ps_trainer.roles.memory import explaining_out_of_memory
+from ps_trainer.storage.paths import Location
 from ps_trainer.tf_setup import start_tensorflow
 
 if TYPE_CHECKING:
@@ -66,12 +66,13 @@ def transcribe(arguments: Arguments, options: CommandOptions) -> int:
     return exit_code
 
 
-def open_recogniser(folder: Path) -> "Recogniser":
+def open_recogniser(folder: Location) -> "Recogniser":
     exports.read_description(folder)
     start_tensorflow()
     from ps_trainer.tasks.asr.saved_model import Recogniser
 
-    return Recogniser(folder)
+    with exports.on_this_disk(folder) as local:
+        return Recogniser(local)
 
 
 def _open_run(settings: Settings) -> tuple[Choice, "Task"]:

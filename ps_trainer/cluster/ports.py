@@ -13,25 +13,40 @@ from ps_trainer.errors import Failure
 from ps_trainer.report import console
 
 # Below the range that the kernel gives to outgoing connections, so that none takes a port before its role does.
-_PORTS = range(20000, 32000)
+PORTS = range(20000, 32000)
 NOTHING_LISTENS, NO_SUCH_NAME = "nothing listens there", "its name does not resolve"
+_reservations: list[socket.socket] = []
 
 
 def free_ports(count: int, avoid: Collection[int] = ()) -> list[int]:
+    """They stay reserved against other ps-trainer commands for as long as this one lives."""
     found: list[int] = []
-    for port in random.SystemRandom().sample(_PORTS, len(_PORTS)):
-        if port not in avoid and _bind_error(port) is None:
+    for port in random.SystemRandom().sample(PORTS, len(PORTS)):
+        if port not in avoid and _bind_error(port) is None and _reserve(port):
             found.append(port)
         if len(found) == count:
             return found
-    raise Failure(f"There are not {count} free ports between {_PORTS.start} and {_PORTS.stop}. Start fewer tasks.")
+    raise Failure(f"There are not {count} free ports between {PORTS.start} and {PORTS.stop}. Start fewer tasks.")
+
+
+def _reserve(port: int) -> bool:
+    """A role takes seconds to start listening, and stops whenever it restarts, so the port itself shows nothing."""
+    if sys.platform == "linux":
+        name = socket.socket(socket.AF_UNIX)
+        try:
+            name.bind(f"\0ps-trainer-port-{port}")  # the kernel forgets such a name with its last holder
+        except OSError:
+            name.close()
+            return False
+        _reservations.append(name)
+    return True
 
 
 def check_port_is_free(role: Role, address: Address) -> None:
     if reason := _bind_error(address.port):
         raise Failure(
             f"{role} cannot listen on port {address.port}: {reason}. Stop the program that holds it, "
-            "perhaps an earlier run, or list another port."
+            "perhaps an earlier run, or list another port (under srun, with --base_port)."
         )
 
 

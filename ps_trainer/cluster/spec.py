@@ -4,18 +4,27 @@ import ipaddress
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from ps_trainer.errors import BadInput
 
 JOBS = ("chief", "ps", "worker")
-_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<name>[A-Za-z0-9_.-]+)):(?P<port>[0-9]{1,5})")
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*)):(?P<port>[0-9]{1,5})", re.ASCII)
 
 
 def is_host(text: str) -> bool:
     """A name or an IP address, with no port or brackets."""
     return bool(_ADDRESS.fullmatch(f"[{text}]:1" if text.count(":") > 1 else f"{text}:1"))
+
+
+def _bracketed(text: str) -> str:
+    """TensorFlow takes the port after the last colon, so some platforms leave an IPv6 address bare."""
+    host, _, port = text.rpartition(":")
+    with suppress(ValueError):
+        return f"[{ipaddress.IPv6Address(host)}]:{port}"
+    return text
 
 
 class Address(NamedTuple):
@@ -24,7 +33,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: object, place: str) -> Self:
-        match = _ADDRESS.fullmatch(text.strip()) if isinstance(text, str) else None
+        match = _ADDRESS.fullmatch(_bracketed(text.strip())) if isinstance(text, str) else None
         if not match or not 0 < int(match["port"]) < 65536:
             raise BadInput(f"{place}: {text!r} is not an address. Write host:port, such as node1:2222 or [::1]:2222.")
         return cls(match["ipv6"] or match["name"], int(match["port"]))
@@ -57,6 +66,10 @@ CHIEF = Role("chief")
 @dataclass(frozen=True)
 class Cluster:
     addresses: dict[Role, Address]
+
+    @classmethod
+    def in_order(cls, addresses: dict[Role, Address]) -> Self:
+        return cls(dict(sorted(addresses.items(), key=lambda entry: (entry[0].job, entry[0].index))))
 
     def roles(self, *jobs: str) -> list[Role]:
         return [role for role in self.addresses if role.job in jobs]

@@ -1,10 +1,13 @@
 """The one schema. Each field is a YAML key, a flag and an entry in --help; each class is a heading there."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+
+from ps_trainer.storage.paths import Location, is_url, locate
 
 
 def _split_commas(value: object) -> object:
@@ -17,8 +20,16 @@ def _expand_home(value: object) -> object:
     if not value.strip() or "\0" in value:
         raise ValueError("expected a path")
     if "://" in value:
-        raise ValueError("expected a path on this machine; mount or copy remote storage first")
+        raise ValueError("expected a path on this machine")
     return os.path.expanduser(value)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def _location(value: object) -> Location:
+    if isinstance(value, Location):
+        return value
+    if not isinstance(value, str) or ("://" in value and not re.match(r"(gs|s3)://[^/]", value)):
+        raise ValueError("expected a path, gs://BUCKET/PATH or s3://BUCKET/PATH")
+    return locate(value if is_url(value) else str(_expand_home(value)))
 
 
 def _whole_number(value: object) -> object:
@@ -30,7 +41,8 @@ def _default_cache_dir() -> Path:
 
 
 UserPath = Annotated[Path, BeforeValidator(_expand_home)]
-Paths = Annotated[list[UserPath], BeforeValidator(_split_commas)]
+Stored = Annotated[Location, PlainValidator(_location), PlainSerializer(str, str)]
+Paths = Annotated[list[Stored], BeforeValidator(_split_commas)]
 Hosts = Annotated[list[str], BeforeValidator(_split_commas)]
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -45,7 +57,7 @@ class DataSettings(Group):
     train_files: Paths = Field([], description="Manifests to train on, separated by commas.")
     dev_files: Paths = Field([], description="Manifests to validate on after each epoch.")
     test_files: Paths = Field([], description="Manifests to score the exported weights on.")
-    alphabet_config_path: UserPath | None = Field(
+    alphabet_config_path: Stored | None = Field(
         None, description="Labels, one a line. Without it, the characters of the training text."
     )
     cache_dir: UserPath = Field(
@@ -132,17 +144,17 @@ class EvaluationSettings(Group):
 class OutputSettings(Group):
     """Checkpoints and export"""
 
-    checkpoint_dir: UserPath | None = Field(None, description="The run's folder, on the chief.")
+    checkpoint_dir: Stored | None = Field(None, description="The run's folder, on the chief.")
     checkpoint_secs: float = Field(600.0, gt=0, description="Seconds between checkpoints within an epoch.")
     max_to_keep: int = Field(5, ge=1, description="How many recent checkpoints to keep, besides the best.")
     load_evaluate: Literal["auto", "best", "last"] = Field(
         "auto", description="The checkpoint to test and export. auto is the best on dev, or the last with no dev set."
     )
-    export_dir: UserPath | None = Field(None, description="Where the chief writes the SavedModel.")
+    export_dir: Stored | None = Field(None, description="Where the chief writes the SavedModel.")
 
 
 class ClusterSettings(Group):
-    """Cluster (the host flags win over TF_CONFIG)"""
+    """Cluster (the host flags win over TF_CONFIG, and that over mpirun and srun)"""
 
     ps_hosts: Hosts = Field([], description="host:port of each ps, separated by commas.")
     worker_hosts: Hosts = Field([], description="host:port of each worker, separated by commas.")
@@ -150,6 +162,16 @@ class ClusterSettings(Group):
     chief_port: int = Field(0, ge=0, le=65535, description="The port of a chief that worker 0 runs. 0 is any free one.")
     job_name: Literal["ps", "chief", "worker"] | None = Field(None, description="This process's role.")
     task_index: int = Field(0, ge=0, description="This process's place in its role's list, from 0.")
+    num_ps: int = Field(1, ge=1, le=1000, description="mpirun, srun: how many ranks also run a ps.")
+    network_interface: Hosts = Field(
+        [], description="mpirun: the interface that joins the hosts, or its names on each, separated by commas."
+    )
+    base_port: int | None = Field(
+        None,
+        ge=1,
+        le=65000,
+        description="srun: a node's first port. Without it, one that follows from the job's number.",
+    )
     startup_timeout: float = Field(300.0, gt=0, description="Seconds to wait for a task that does not answer.")
     chief_gpu: bool = Field(False, description="Let a cluster's chief evaluate on a GPU.")
     cpu_devices: int = Field(

@@ -1,6 +1,6 @@
 """Values from YAML files and flags, each with its place, so that a mistake can be pointed at."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -20,8 +20,11 @@ class Given(NamedTuple):
     place: str
 
 
-def read_yaml(path: Path, known: Iterable[str]) -> dict[str, Given]:
-    """A flat YAML mapping. Values stay text, as flags do, so YAML's own guesses (`no`, `1e-3`, `007`) play no part."""
+def read_yaml(path: Path, known: Iterable[str], tables: Collection[str] = ()) -> dict[str, Given]:
+    """A flat YAML mapping. Values stay text, as flags do, so YAML's own guesses (`no`, `1e-3`, `007`) play no part.
+
+    The keys in `tables` take a mapping.
+    """
     given: dict[str, Given] = {}
     names = [*known, "format_version"]
     for key, node in _entries(path):
@@ -31,7 +34,8 @@ def read_yaml(path: Path, known: Iterable[str]) -> dict[str, Given]:
             raise BadInput(f"{place}: unknown key {_short(name)}.{suggestion(name, names)}")
         if name in given:
             raise BadInput(f"{place}: {name} is set a second time. Keep one of the two.")
-        given[name] = Given(_plain_value(node, f"{place}: {name}"), f"{place}: {name}")
+        place = f"{place}: {name}"
+        given[name] = Given((_table if name in tables else _plain_value)(node, place), place)
     version = str(given.pop("format_version", Given(FORMAT_VERSION, "")).value)
     check_format_version(int(version) if version.isdecimal() else version, FORMAT_VERSION, path)
     return {name: entry for name, entry in given.items() if entry.value is not None}
@@ -71,6 +75,16 @@ def _plain_value(node: yaml.Node, place: str) -> object:
     if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
         return [item.value for item in node.value]
     raise BadInput(f"{place} takes a value or a list of values. Remove the nesting.")
+
+
+def _table(node: yaml.Node, place: str) -> object:
+    if node.tag.endswith(":null"):
+        return None
+    if not isinstance(node, yaml.MappingNode) or any(part.id != "scalar" for pair in node.value for part in pair):
+        raise BadInput(f"{place} takes `name: value` pairs. Write each on an indented line below it.")
+    if len(table := {key.value: value.value for key, value in node.value}) < len(node.value):
+        raise BadInput(f"{place} has a name twice. Keep one of the two.")
+    return table
 
 
 def _short(value: object) -> str:

@@ -2,11 +2,11 @@
 
 import unicodedata
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Self
 
 from ps_trainer.errors import BadInput
 from ps_trainer.files import text_lines
+from ps_trainer.storage.paths import Location
 
 
 class Alphabet:
@@ -19,7 +19,7 @@ class Alphabet:
         return cls(sorted({character for text in texts for character in text}))
 
     @classmethod
-    def from_file(cls, path: Path) -> Self:
+    def from_file(cls, path: Location) -> Self:
         """DeepSpeech's format: a label a line, `#` starts a comment, and `\\#` is the label `#`."""
         lines_of: dict[str, int] = {}
         for number, line in enumerate(text_lines(path), 1):

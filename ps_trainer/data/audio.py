@@ -3,7 +3,6 @@
 import io
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from ps_trainer.config.settings import ModelSettings
 from ps_trainer.errors import BadInput
+from ps_trainer.storage.paths import locate
 
 Floats = NDArray[np.float32]
 
@@ -49,7 +49,7 @@ def load_audio(path: str, sample_rate: int) -> Floats:
 
 def read_bytes(path: str) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return locate(path).read_bytes()
     except OSError as error:
         raise unreadable(path, error) from None
 

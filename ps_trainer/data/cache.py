@@ -19,6 +19,7 @@ from ps_trainer.data import audio
 from ps_trainer.data.audio import Floats, Framing
 from ps_trainer.errors import Failure
 from ps_trainer.files import atomic_write
+from ps_trainer.storage.paths import ObjectPath, is_url
 
 FORMAT_VERSION = 1
 
@@ -50,7 +51,7 @@ class FeatureCache:
         return self._stored(path) or self._store(path)[0]
 
     def read(self, path: str) -> Floats:
-        if self._stored(path):
+        if self._stored(path, trusted=is_url(path)):  # asking the bucket at each step would slow training
             try:
                 return np.fromfile(self._entry(path), "<f4", offset=_HEADER.size).reshape(-1, self._features.width)
             except FileNotFoundError:
@@ -61,7 +62,7 @@ class FeatureCache:
         name = hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
         return self._folder / f"{name[:2]}/{name[2:]}"
 
-    def _stored(self, path: str) -> Measured | None:
+    def _stored(self, path: str, *, trusted: bool = False) -> Measured | None:
         try:
             with self._entry(path).open("rb", buffering=0) as entry:
                 *stamp, samples, digest = _HEADER.unpack(entry.read(_HEADER.size))
@@ -69,7 +70,7 @@ class FeatureCache:
         except (OSError, struct.error):
             return None
         whole = size == _HEADER.size + 4 * self._features.width * self._features.framing.frames(samples)
-        return Measured(samples, digest) if whole and stamp == _stamp(path) else None
+        return Measured(samples, digest) if whole and (trusted or stamp == _stamp(path)) else None
 
     def _store(self, path: str) -> tuple[Measured, Floats]:
         stamp = _stamp(path)  # taken first, so that a change during the reading is seen next time
@@ -96,6 +97,9 @@ class FeatureCache:
 
 def _stamp(path: str) -> list[int]:
     try:
+        if is_url(path):
+            size, version = ObjectPath(path).stat()
+            return [size, 0, int.from_bytes(_digest(version.encode()), signed=True)]
         status = os.stat(path)  # noqa: PTH116
     except OSError as error:
         raise audio.unreadable(path, error) from None

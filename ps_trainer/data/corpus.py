@@ -18,8 +18,10 @@ from ps_trainer.data.manifest import Row
 from ps_trainer.errors import BadInput
 from ps_trainer.processes import stop_request, usable_cores
 from ps_trainer.report.progress import progress_bar
+from ps_trainer.storage.paths import is_url
 
 _CHUNK_ROWS = 32
+_THREADS_FOR_A_BUCKET = 10  # which mostly wait, and as many as a client keeps connections
 
 Measure = Callable[[str], Measured]
 Objection = Callable[[Row, int], str | None]  # why a row with this many frames cannot be used
@@ -69,7 +71,8 @@ def index_corpus(title: str, rows: Sequence[Row], framing: Framing, measure: Mea
             reasons[index] = reason
 
     with progress_bar(title, len(rows)) as advance:
-        for done in _in_parallel(examine, len(rows)):
+        waiting = _THREADS_FOR_A_BUCKET if any(is_url(row.audio) for row in rows) else 0
+        for done in _in_parallel(examine, len(rows), max(waiting, len(usable_cores()))):
             advance(done)
             stop_request.check()
 
@@ -86,7 +89,7 @@ def index_corpus(title: str, rows: Sequence[Row], framing: Framing, measure: Mea
     )
 
 
-def _in_parallel(work: Callable[[int], None], count: int) -> Iterator[int]:
+def _in_parallel(work: Callable[[int], None], count: int, threads: int) -> Iterator[int]:
     """Calls `work` with each index, and yields the amounts done. Decoding and features release the GIL."""
 
     def do_chunk(start: int) -> int:
@@ -98,7 +101,6 @@ def _in_parallel(work: Callable[[int], None], count: int) -> Iterator[int]:
     # Each process takes its own order, so that those which share a cache divide the work instead of repeating it.
     starts = list(range(0, count, _CHUNK_ROWS))
     random.Random().shuffle(starts)
-    threads = len(usable_cores())
     with ThreadPoolExecutor(threads) as pool:
         submitted = (pool.submit(do_chunk, start) for start in starts)
         running: deque[Future[int]] = deque(itertools.islice(submitted, 2 * threads))

@@ -8,10 +8,10 @@ import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from ps_trainer.errors import BadInput
 from ps_trainer.files import text_lines
+from ps_trainer.storage.paths import Location, ObjectPath, is_url
 
 _AUDIO, _TEXT = "wav_filename", "transcript"
 _SEPARATORS = ",;\t|"
@@ -22,22 +22,22 @@ _A_CLIP = re.compile(r"\.(wav|flac|mp3|ogg|opus)\b", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    manifest: Path
+    manifest: Location
     line: int
     audio: str
     text: str
     problem: str | None = None  # why the row itself cannot be read
 
 
-def read_manifests(paths: Iterable[Path]) -> list[Row]:
+def read_manifests(paths: Iterable[Location]) -> list[Row]:
     return [row for path in paths for row in _read_rows(path)]
 
 
-def _read_rows(path: Path) -> Iterator[Row]:
+def _read_rows(path: Location) -> Iterator[Row]:
     lines = text_lines(path)
     header_line, separator, columns = _find_header(path, lines)
     audio_column, text_column = columns.index(_AUDIO), columns.index(_TEXT)
-    folder = path.absolute().parent
+    folder = path.parent if isinstance(path, ObjectPath) else path.absolute().parent
     for line, fields in _records(enumerate(lines, header_line + 1), separator):
         if fields is None:
             yield Row(path, line, "", "", 'a quote is never closed; close it, and write a quote within quotes as ""')
@@ -49,7 +49,7 @@ def _read_rows(path: Path) -> Iterator[Row]:
             yield Row(path, line, _locate(folder, fields[audio_column].strip()), _tidy(fields[text_column]))
 
 
-def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Location, lines: Iterator[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(itertools.islice(lines, _HEADER_WITHIN_LINES), 1):
         for separator in _SEPARATORS:
             columns = _column_names(line.split(separator))
@@ -114,7 +114,11 @@ def _tidy(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def _locate(folder: Path, name: str) -> str:
+def _locate(folder: Location, name: str) -> str:
+    if is_url(name):
+        return name
+    if isinstance(folder, ObjectPath):
+        return name if name.startswith("/") else str(folder / name.replace("\\", "/"))
     # Paths stay strings: a million Path objects cost several times the memory.
     path = os.path.join(folder, name)  # noqa: PTH118
     return path.replace("\\", "/") if "\\" in name and not os.path.exists(path) else path  # noqa: PTH110

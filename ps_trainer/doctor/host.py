@@ -1,6 +1,5 @@
 """Checks of one host: the installation, its GPUs, the data and the disks."""
 
-import os
 import platform
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -15,9 +14,10 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.data.alphabet import Alphabet
 from ps_trainer.data.manifest import read_manifests
 from ps_trainer.doctor.findings import Finding, failed, ok, warning
-from ps_trainer.errors import Failure
+from ps_trainer.errors import BadInput, Failure
 from ps_trainer.launch.resources import count_gpus
 from ps_trainer.report import console
+from ps_trainer.storage.paths import Location, ObjectPath, locate
 
 _NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
 _CLIPS_TO_TRY = 200
@@ -76,13 +76,13 @@ def refusal(check: str, error: BaseException) -> Finding:
     return failed(check, detail or fix, fix)
 
 
-def _manifests(flag: str, paths: list[Path]) -> Finding:
+def _manifests(flag: str, paths: list[Location]) -> Finding:
     checks.check_files(flag, paths)
     rows = [row for row in read_manifests(paths) if not row.problem]
     if not rows:
         return failed("data", f"{flag} has no readable row", "Run `ps-trainer data check` on it to see why.")
     tried = rows[:: max(1, len(rows) // _CLIPS_TO_TRY)]
-    if missing := [row for row in tried if not os.access(row.audio, os.R_OK)]:
+    if missing := [row for row in tried if not _can_read(row.audio)]:
         first = missing[0]
         return (failed if len(missing) > len(tried) / 10 else warning)(
             "data",
@@ -93,12 +93,22 @@ def _manifests(flag: str, paths: list[Path]) -> Finding:
     return ok("data", f"{flag}: {console.count(len(rows), 'row')}, and the {len(tried)} clips tried are there")
 
 
-def _alphabet(path: Path) -> Finding:
+def _can_read(clip: str) -> bool:
+    try:
+        checks.check_files("", [locate(clip)])
+    except BadInput:
+        return False
+    return True
+
+
+def _alphabet(path: Location) -> Finding:
     return ok("data", f"--alphabet_config_path: {console.count(len(Alphabet.from_file(path).labels), 'label')}")
 
 
-def _disk(flag: str, folder: Path) -> Finding:
+def _disk(flag: str, folder: Location) -> Finding:
     checks.check_writable_folder(flag, folder)
+    if isinstance(folder, ObjectPath):
+        return ok("disk", f"{flag}: {folder} can be written to")
     free = shutil.disk_usage(
         next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     ).free

@@ -1,7 +1,6 @@
 """Checks of the cluster's addresses, as one task sees them."""
 
 import ipaddress
-import re
 import socket
 import time
 from collections.abc import Iterator
@@ -10,13 +9,13 @@ from contextlib import suppress
 
 import psutil
 
+from ps_trainer.cluster.interfaces import CONTAINER_BRIDGE
 from ps_trainer.cluster.ports import NO_SUCH_NAME, NOTHING_LISTENS, check_port_is_free, why_unreachable
 from ps_trainer.cluster.spec import Address, Cluster, Role
 from ps_trainer.doctor.findings import Finding, failed, ok, warning
 from ps_trainer.doctor.host import refusal
 from ps_trainer.errors import Failure
 
-_CONTAINER_BRIDGE = re.compile(r"docker\d|br-[0-9a-f]{12}|cni|podman|virbr|lxcbr|lxdbr|flannel")
 _NAME_FIX = "Correct the name, add it to DNS or to /etc/hosts on every host, or list the IP address."
 _ADDRESS_FIX = "List the address of the interface that joins the hosts."
 
@@ -45,7 +44,7 @@ def addresses(role: Role, cluster: Cluster) -> Iterator[Finding]:
 
     own = cluster.addresses[role]
     has_other_hosts = any(resolved[task] and not is_here(task) for task in resolved)
-    bridges = [interfaces[ip] for ip in resolved[role] if _CONTAINER_BRIDGE.match(interfaces.get(ip, ""))]
+    bridges = [interfaces[ip] for ip in resolved[role] if CONTAINER_BRIDGE.match(interfaces.get(ip, ""))]
     if not resolved[role]:
         yield name(own.host)
     elif has_other_hosts and own.is_loopback:

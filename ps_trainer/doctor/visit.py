@@ -15,7 +15,7 @@ from ps_trainer.doctor import host, network
 from ps_trainer.doctor.findings import Diagnosis, failed
 from ps_trainer.errors import Failure, StartAgain
 from ps_trainer.launch.local import local_commands
-from ps_trainer.launch.topology import OneHost
+from ps_trainer.launch.schemas import OneHost
 from ps_trainer.processes import die_with
 from ps_trainer.report import console
 from ps_trainer.tf_setup import start_tensorflow
@@ -29,7 +29,7 @@ def on_this_host(topology: OneHost, settings: Settings, diagnosis: Diagnosis) ->
     except Failure as error:
         diagnosis.add(THIS_HOST, host.refusal("GPUs", error))
         return
-    cluster, _ = find_membership(Settings(scheme=settings.scheme), commands[0].environment)
+    cluster = find_membership(Settings(scheme=settings.scheme), commands[0].environment).cluster
     assert cluster
     as_tasks(cluster, {command.role: command.environment for command in commands}, settings, diagnosis)
 

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 
 from ps_trainer.cluster.spec import Role
 
+# Before a percent-encoded word, for a platform that might read something into its characters.
+QUOTED = "--quoted="
+SSH_FAILED = 255  # ssh's own exit code, which it also gives for a command that was killed
+
 
 @dataclass(frozen=True)
 class RoleCommand:
@@ -14,14 +18,18 @@ class RoleCommand:
     environment: dict[str, str]  # on top of the launcher's own
     cores: list[int] = field(default_factory=list)  # on this host
     host: str | None = None  # if it is another
+    greeting: bytes | None = field(default=None, repr=False)  # what ssh is given first on its standard input
 
     @property
     def heading(self) -> str:
         return f"{self.role}, on {self.host}" if self.host else str(self.role)
 
     def __str__(self) -> str:
-        variables = [f"{name}={shlex.quote(value)}" for name, value in self.environment.items()]
-        return " ".join([*variables, shlex.join(self.arguments)])
+        return " ".join([*assignments(self.environment), shlex.join(self.arguments)])
+
+
+def assignments(variables: dict[str, str]) -> list[str]:
+    return [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
 
 
 def listing(commands: Iterable[RoleCommand]) -> str:

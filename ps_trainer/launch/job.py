@@ -10,14 +10,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, TextIO
 
-from ps_trainer.errors import Failure
-from ps_trainer.launch.command import RoleCommand
+from ps_trainer.errors import BadInput, Failure
+from ps_trainer.launch.command import SSH_FAILED, RoleCommand
 from ps_trainer.processes import ANOTHER_ROLE_FAILED, LAUNCHER_PID, shell_exit_code, stop_request, stop_signals_held
 from ps_trainer.report import console
 
 _POLL_SECONDS = 0.1
 _LEAVING_SECONDS = 2.0  # for the others to leave by themselves after the chief
 _CHIEF_FIRST_SECONDS = 3.0  # for the chief to report another role's failure itself
+_RESTART_SECONDS = 3.0
 
 
 def run_job(commands: Sequence[RoleCommand]) -> int:
@@ -27,13 +28,15 @@ def run_job(commands: Sequence[RoleCommand]) -> int:
     processes: list[_Process] = []
     try:
         for command in commands:
-            with stop_signals_held():
-                processes.append(_Process(command, f"{f'[{command.role}]':<{width}} "))
+            processes.append(_Process(command, f"{f'[{command.role}]':<{width}} "))
         chief, *others = processes
         exit_code = _follow(chief, others)
         _wait(others, _LEAVING_SECONDS)
         return exit_code
     finally:
+        for process in processes:
+            process.send(signal.SIGKILL)
+        _wait(processes, _LEAVING_SECONDS)
         for process in processes:
             process.end()
 
@@ -41,9 +44,12 @@ def run_job(commands: Sequence[RoleCommand]) -> int:
 def _follow(chief: "_Process", others: Sequence["_Process"]) -> int:
     failure = None
     while not stop_request.signal and not _wait([chief], _POLL_SECONDS):
-        if (failed := _fatal_failure(others)) and not _wait([chief], _CHIEF_FIRST_SECONDS):
-            console.error(f"{failed.role} ended with exit code {failed.exit_code}, so the job stops.")
-            failure = Failure.exit_code if (failed.exit_code or 0) > 128 else failed.exit_code
+        for process in others:
+            process.restart_if_lost()
+        failed = next((process for process in others if process.has_failed), None)
+        if failed and not _wait([chief], _CHIEF_FIRST_SECONDS):
+            console.error(f"{failed.command.heading} ended with exit code {failed.exit_code}, so the job stops.")
+            failure = failed.exit_code
             stop_request.receive(ANOTHER_ROLE_FAILED)
     if stop_request.signal and chief.exit_code is None:
         if not failure:
@@ -52,16 +58,9 @@ def _follow(chief: "_Process", others: Sequence["_Process"]) -> int:
         while not _wait([chief], _POLL_SECONDS):
             if stop_request.is_overdue:
                 return failure or 128 + stop_request.signal
+    if chief.exit_code == SSH_FAILED:
+        raise Failure(f"Lost the {chief.command.heading}. The same command resumes from its last checkpoint.")
     return failure or chief.exit_code or 0
-
-
-def _fatal_failure(others: Sequence["_Process"]) -> "_Process | None":
-    """The run goes on without a worker that died, while it has another. A role that reports an error ends it."""
-    workers_left = any(process.role.job == "worker" and process.exit_code is None for process in others)
-    for process in others:
-        if (code := process.exit_code) and not (process.role.job == "worker" and code > 128 and workers_left):
-            return process
-    return None
 
 
 def _wait(processes: Sequence["_Process"], seconds: float) -> bool:
@@ -75,32 +74,61 @@ def _wait(processes: Sequence["_Process"], seconds: float) -> bool:
 
 class _Process:
     def __init__(self, command: RoleCommand, label: str) -> None:
-        self.role = command.role
+        self.command, self._label = command, label
+        self._was_cut_off, self._ended_at = False, 0.0
+        self._start()
+
+    def _start(self) -> None:
+        command = self.command
         # In a session of its own, so that Ctrl-C reaches the launcher alone and the role can be killed as a group.
-        self._process = subprocess.Popen(
-            command.arguments,
-            env={**os.environ, **command.environment, LAUNCHER_PID: str(os.getpid())},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-        if hasattr(os, "sched_setaffinity"):
+        with stop_signals_held():
+            self._process = subprocess.Popen(
+                command.arguments,
+                env={**os.environ, **command.environment, LAUNCHER_PID: str(os.getpid())},
+                stdin=subprocess.DEVNULL if command.greeting is None else subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        if command.cores and hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(self._process.pid, command.cores)
         self._relays = [
-            threading.Thread(target=_relay, args=(pipe, stream, label), daemon=True)
+            threading.Thread(target=_relay, args=(pipe, stream, self._label), daemon=True)
             for pipe, stream in ((self._process.stdout, console.log_stream()), (self._process.stderr, sys.stderr))
         ]
         for relay in self._relays:
             relay.start()
+        if command.greeting is not None:
+            _tell(self._process, command.greeting)
+            threading.Thread(target=_keep_alive, args=(self._process,), daemon=True).start()
 
     @property
     def exit_code(self) -> int | None:
         code = self._process.poll()
         return None if code is None else shell_exit_code(code)
 
+    @property
+    def has_failed(self) -> bool:
+        """It reported an error. On a host that was cut off that ends nothing: its old process may hold the port."""
+        return 0 < (self.exit_code or 0) < 128 and not self._was_cut_off
+
+    def restart_if_lost(self) -> None:
+        """If it was killed, or its host was cut off."""
+        if self.exit_code in (None, 0, BadInput.exit_code) or self.has_failed:
+            return
+        self._was_cut_off |= self.exit_code == SSH_FAILED
+        self._ended_at = self._ended_at or time.monotonic()
+        if time.monotonic() - self._ended_at > _RESTART_SECONDS:
+            console.warn(f"{self.command.heading} ended with exit code {self.exit_code}. Starting it again.")
+            self._ended_at = 0.0
+            self.end()
+            self._start()
+
     def send(self, number: int) -> None:
-        self._process.send_signal(number)
+        if self.command.greeting is None:
+            self._process.send_signal(number)
+        else:
+            _tell(self._process, b"%d\n" % number)
 
     def end(self) -> None:
         if self.exit_code is None:
@@ -109,6 +137,19 @@ class _Process:
             self._process.wait()
         for relay in self._relays:  # a pipe closes when the role's last process has gone
             relay.join(timeout=5)
+
+
+def _keep_alive(ssh: subprocess.Popen[bytes]) -> None:
+    """The other end of a `Lifeline`."""
+    while ssh.returncode is None:
+        _tell(ssh, b"\n")
+        time.sleep(1)
+
+
+def _tell(ssh: subprocess.Popen[bytes], line: bytes) -> None:
+    assert ssh.stdin
+    with suppress(OSError):
+        os.write(ssh.stdin.fileno(), line)
 
 
 def _relay(pipe: IO[bytes], stream: TextIO, label: str) -> None:

@@ -8,7 +8,7 @@ from ps_trainer.cluster.ports import free_ports
 from ps_trainer.cluster.spec import CHIEF, Address, Cluster, Role
 from ps_trainer.launch.command import RoleCommand
 from ps_trainer.launch.resources import count_gpus, share_cores, share_gpus
-from ps_trainer.launch.topology import OneHost
+from ps_trainer.launch.schemas import OneHost
 from ps_trainer.processes import usable_cores
 
 

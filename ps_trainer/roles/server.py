@@ -29,7 +29,9 @@ def serve(role: Role, cluster: Cluster, settings: Settings, prepare: Callable[[]
     server = _start_server(role, cluster, settings)
     confine_if_local(cluster, role)
     console.say(f"Listening on {address}")
-    chief = cluster.name(CHIEF) if CHIEF in cluster.addresses else f"chief, run by {cluster.name(Role('worker'))}"
+    chief = cluster.name(CHIEF) if CHIEF in cluster.addresses else "chief"
+    if CHIEF not in cluster.addresses and Role("worker") in cluster.addresses:
+        chief = f"chief, run by {cluster.name(Role('worker'))}"
     preparation = ThreadPoolExecutor(1).submit(prepare)
     verdict = _await_verdict(Mailbox(role, server.target), preparation, chief, settings.startup_timeout)
     if verdict.asks_for_restart:

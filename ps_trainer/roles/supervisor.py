@@ -16,26 +16,26 @@ from typing import NoReturn
 
 import psutil
 
-from ps_trainer.cluster.discovery import Membership
 from ps_trainer.cluster.ports import check_port_is_free
+from ps_trainer.cluster.ranks import Membership
 from ps_trainer.cluster.spec import CHIEF, Cluster, Role
 from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import Failure, Interrupted, StartAgain, exit_code_of
-from ps_trainer.processes import LAUNCHER_PID, die_with, stop_request
+from ps_trainer.processes import Lifeline, die_with, stop_request
 from ps_trainer.report import console
 from ps_trainer.roles.attendance import Attendance
 from ps_trainer.roles.memory import kernel_memory_kills, out_of_memory
 from ps_trainer.tf_setup import start_tensorflow
 
 _POLL_SECONDS = 0.1
-_FOLLOWER_SECONDS = 2.0  # for worker 0 to leave by itself after the chief that it runs
+_FOLLOWER_SECONDS = 2.0  # for a command's other roles to leave by themselves after its first
 _MOST_CRASHES, _CRASH_WINDOW_SECONDS = 3, 1800.0
 
 
 def supervise(membership: Membership, settings: Settings) -> int:
-    """Returns the exit code of the first role: the chief's, where this command runs two."""
-    cluster, roles = membership
+    """Returns the exit code of the first role: the chief's, where this command runs several."""
+    cluster, roles = membership.cluster, membership.roles
     for role in roles:
         if role.job != "ps":
             (checks.check_for_chief if role == CHIEF else checks.check_for_worker)(settings)
@@ -43,11 +43,11 @@ def supervise(membership: Membership, settings: Settings) -> int:
             check_port_is_free(role, cluster.addresses[role])
 
     stop_request.listen()  # before the fork, so that no child is ever without its handlers
+    lifeline = Lifeline()
     leader, *followers = children = [_Child(role, membership, settings) for role in roles]
     try:
         while leader.poll() is None:
-            if str(os.getppid()) != os.environ.get(LAUNCHER_PID, str(os.getppid())):
-                stop_request.receive(signal.SIGTERM)
+            lifeline.check()
             for child in children:
                 if child.poll() is None and stop_request.signal:
                     child.send(signal.SIGKILL if stop_request.is_overdue else stop_request.signal)
@@ -154,8 +154,10 @@ def _live(role: Role, membership: Membership, settings: Settings, attendance: At
     exit_code = 1
     try:
         threading.Thread(target=die_with, args=(parent,), daemon=True).start()
-        if len(membership.roles) > 1:
+        if len(membership.roles) > 1 or membership.is_rank:
             console.label_lines(str(role))
+        if membership.share and role.job != "ps":
+            os.environ.update(membership.share.variables(os.environ))
         exit_code = _run_role(role, membership.cluster, settings, attendance)
     except StartAgain as restart:
         console.say(str(restart) if role == CHIEF else f"Starting afresh. {restart}")

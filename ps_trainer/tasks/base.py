@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ps_trainer.artifacts.state import Arrays, Scores
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import Indices
+from ps_trainer.storage.paths import Location
 
 Weights = Mapping[str, tf.Tensor]
 Batch = tuple[NDArray[Any], ...]
@@ -49,7 +50,7 @@ class Task(Protocol):
     def files(self) -> dict[str, str]:
         """Text files, by name, to keep beside the checkpoints."""
 
-    def mismatch(self, stored: dict[str, Any], folder: Path) -> str | None:
+    def mismatch(self, stored: dict[str, Any], folder: Location) -> str | None:
         """Why weights trained with this stored state do not fit, and what to do."""
 
     def corpus(self, split: Split, *, quiet: bool = False) -> Corpus:

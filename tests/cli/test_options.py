@@ -50,7 +50,9 @@ def test_a_switch_leaves_a_file_name_alone():
         ("--learning_rate nan", "expected a finite number"),
         ("--model lstm", "expected 'deepspeech' or 'bilstm'"),
         ("--strict=perhaps", "expected true or false"),
-        ("--checkpoint_dir gs://bucket/run", "expected a path on this machine"),
+        ("--cache_dir gs://bucket/cache", "expected a path on this machine"),
+        ("--checkpoint_dir hdfs://node/run", "expected a path, gs://BUCKET/PATH or s3://BUCKET/PATH"),
+        ("--checkpoint_dir s3://", "expected a path, gs://BUCKET/PATH"),
     ],
 )
 def test_a_mistake_is_named(words, message):

@@ -1,10 +1,12 @@
 import json
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ps_trainer.cluster.discovery import find_membership
+from ps_trainer.cli.main import main
+from ps_trainer.cluster.discovery import find_membership, with_platforms_folders
 from ps_trainer.cluster.spec import CHIEF, Address, Role
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput
@@ -19,18 +21,18 @@ def find(jobs=JOBS, job="worker", index=0, **settings):
 
 @pytest.mark.parametrize("environment", [{}, {"TF_CONFIG": ""}, {"TF_CONFIG": "{}"}])
 def test_no_cluster_means_one_process(environment):
-    assert find_membership(Settings(), environment) == (None, [CHIEF])
+    assert find_membership(Settings(), environment)[:2] == (None, [CHIEF])
 
 
 def test_worker_0_runs_the_chief_only_when_none_is_listed():
-    cluster, roles = find(chief_port=77)
+    cluster, roles = find(chief_port=77)[:2]
     assert (roles, cluster.addresses[CHIEF]) == ([CHIEF, Role("worker", 0)], ("b", 77))
     assert find(index=1).roles == [Role("worker", 1)]
     assert find({**JOBS, "chief": ["d:1"]}).roles == [Role("worker", 0)]
 
 
 def test_host_flags_win_over_tf_config():
-    cluster, roles = find(ps_hosts="x:1, y:1", worker_hosts="z:1", job_name="ps", task_index=1)
+    cluster, roles = find(ps_hosts="x:1, y:1", worker_hosts="z:1", job_name="ps", task_index=1)[:2]
     assert (roles, cluster.as_jobs()) == ([Role("ps", 1)], {"ps": ["x:1", "y:1"], "worker": ["z:1"]})
 
 
@@ -41,7 +43,7 @@ def test_host_flags_win_over_tf_config():
         ({"index": "one"}, "must have the form"),
         ({"job": "chief"}, "lists 0 chief task(s)"),
         ({"job": "workers"}, "Did you mean worker?"),
-        ({"jobs": {"worker": ["b:1"]}}, "at least one ps"),
+        ({"jobs": {"worker": ["b:1", "c:1"]}}, "at least one ps"),
         ({"jobs": {**JOBS, "ps": "a:1"}}, "ps must be a list"),
         ({"jobs": {**JOBS, "ps": ["a"]}}, "'a' is not an address"),
         ({"jobs": {**JOBS, "ps": ["a:70000"]}}, "not an address"),
@@ -70,3 +72,72 @@ def test_malformed_json_is_placed():
 @given(st.ip_addresses().map(str), st.integers(1, 65535))
 def test_addresses_survive_being_written(host, port):
     assert Address.parse(str(Address(host, port)), "") == (host, port)
+
+
+def test_master_is_the_chief_but_not_beside_one():
+    assert find({**JOBS, "master": ["d:1"]}, "master")[:2] == find({**JOBS, "chief": ["d:1"]}, "chief")[:2]
+    with pytest.raises(BadInput, match="such as chief and master"):
+        find({**JOBS, "master": ["d:1"], "chief": ["e:1"]})
+
+
+@pytest.mark.parametrize("jobs", [JOBS, {**JOBS, "evaluator": ["e:1"]}])
+def test_an_evaluator_is_told_to_leave_and_the_others_forget_it(jobs, monkeypatch, capsys):
+    assert find(jobs, index=1).cluster.as_jobs() == JOBS
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": jobs, "task": {"type": "evaluator", "index": 0}}))
+    assert main(["train"]) == 0 and "The chief evaluates" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("job", ["chief", "master", "worker"])
+def test_a_job_of_one_replica_is_one_process(job):
+    assert find({job: ["a:1"]}, job)[:2] == (None, [CHIEF])
+
+
+def test_cluster_spec_serves_when_there_is_no_tf_config():
+    pools = {"workerpool0": ["d:1"], "workerpool1": JOBS["worker"], "workerpool2": JOBS["ps"], "workerpool3": ["e:1"]}
+    variables = {"CLUSTER_SPEC": json.dumps({"cluster": pools, "task": {"type": "workerpool2", "index": 0}})}
+    assert find_membership(Settings(), variables)[:2] == find({**JOBS, "chief": ["d:1"]}, "ps")[:2]
+    assert find_membership(Settings(), {**variables, "TF_CONFIG": '{"environment": "cloud"}'}).cluster is None
+
+
+def test_each_trial_has_its_own_folders_and_vertex_ais_stand_in_for_missing_ones():
+    config = {"cluster": JOBS, "task": {"type": "ps", "index": 0, "trial": "12", "cloud": "x"}, "job": {"args": []}}
+    variables = {
+        "TF_CONFIG": json.dumps(config),
+        "AIP_MODEL_DIR": "gs://b/12/model/",
+        "AIP_CHECKPOINT_DIR": "gs://b/c/",
+    }
+    trial = find_membership(Settings(), variables).trial
+    settings = with_platforms_folders(Settings(checkpoint_dir="gs://b/run"), trial, variables)
+    assert (str(settings.checkpoint_dir), str(settings.export_dir)) == ("gs://b/run/trial-12", "gs://b/12/model")
+
+
+@pytest.mark.parametrize("key", ["cluster", "sparseCluster"])
+def test_a_sparse_cluster_serves_a_ps_or_worker_but_not_a_chief(key):
+    def sparse(job, index, **jobs):
+        config = {key: {"worker": {}, "ps": [], **jobs}, "task": {"type": job, "index": index}}
+        return find_membership(Settings(), {"TF_CONFIG": json.dumps(config)})
+
+    assert sparse("ps", 2, ps=["a:1"]).cluster.addresses == {Role("ps", 2): ("a", 1)}
+    assert sparse("worker", 1, ps=["a:1"], worker={"1": "b:1"}).roles == [Role("worker", 1)]
+    for arguments, jobs in [(("chief", 0), {}), (("worker", 0), {"ps": ["a:1"], "worker": {"0": "b:1"}})]:
+        with pytest.raises(BadInput, match="enableDynamicWorker"):
+            sparse(*arguments, **jobs)
+
+
+def test_an_ipv6_address_without_brackets_is_split_at_its_last_colon():
+    assert find({**JOBS, "ps": ["fd00::1:2222"]}, "ps").cluster.as_jobs()["ps"] == ["[fd00::1]:2222"]
+
+
+_JSON = st.recursive(
+    st.sampled_from([None, 0, 1, -1, "a:1", "b:1", "ps", "chief", "worker", "é"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["ps", "worker", "master", "0", "type", "index", "trial"]), inner, max_size=3)
+    ),
+)
+
+
+@given(_JSON, _JSON)
+def test_any_json_gives_a_cluster_or_a_message(cluster, task):
+    with suppress(BadInput):
+        assert find_membership(Settings(), {"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})}).roles

@@ -14,6 +14,8 @@ from ps_trainer.cluster.ports import free_ports
 from tests.corpora import BATCHES, TRAIN_CLIPS, copy_demo, tiny_flags
 from tests.processes import Processes, contents, events, last_arrays, local_jobs, summary
 
+pytestmark = pytest.mark.xdist_group("by-hand")  # its tests share a run
+
 EPOCHS = 3
 # The real program, which also notes the clips of each batch that a step takes from it.
 WATCHED_WORKER = """

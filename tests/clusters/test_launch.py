@@ -56,7 +56,7 @@ def test_a_killed_launcher_leaves_nothing(processes, speech, tmp_path):
     assert summary(tmp_path / "run")["status"] == "interrupted"
 
 
-def test_a_role_outlives_its_tensorflow_process_but_the_job_ends_with_the_ps_command(processes, speech, tmp_path):
+def test_a_role_outlives_its_tensorflow_process_and_a_killed_ps_command_is_started_again(processes, speech, tmp_path):
     launcher = launch_endless(processes, speech)
     tensorflow_processes(processes, "worker")[0].send_signal(signal.SIGSEGV)
     wait_until(lambda: len(events(tmp_path / "run", "worker_joined")) == 3, "the worker to come back")
@@ -64,12 +64,14 @@ def test_a_role_outlives_its_tensorflow_process_but_the_job_ends_with_the_ps_com
     wait_until(lambda: sum(e["time"] > lost["time"] for e in events(tmp_path / "run", "checkpoint")) > 2, "more epochs")
     assert f"The process of worker {lost['task']} died of SIGSEGV. Starting it again." in launcher.stderr
     tensorflow_processes(processes, "ps")[0].parent().kill()
-    assert "ps 0" in launcher.wait(1).stderr
+    launcher.wait_for_text("ps 0 ended with exit code 137. Starting it again.").wait_for_text("Resuming from")
+    launcher.signal(signal.SIGTERM)
+    launcher.wait(143)
     assert not processes.alive()
 
     result = summary(tmp_path / "run")
-    assert (result["status"], result["workers"][lost["task"]]["times_lost"]) == ("failed", 1)
-    assert result["samples"] == result["epochs"] * TRAIN_CLIPS
+    assert (result["status"], result["workers"][lost["task"]]["times_lost"]) == ("interrupted", 1)
+    assert all(event["samples"] == event["epoch"] * TRAIN_CLIPS for event in events(tmp_path / "run", "epoch_end"))
     # Nothing is applied twice, and only the step that was under way can be lost.
     assert result["steps"] - last_arrays(tmp_path / "run")["optimiser/updates"] in (0, 1)
 

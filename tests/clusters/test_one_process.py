@@ -20,6 +20,8 @@ from ps_trainer.tasks.registry import create_task
 from tests.corpora import BATCHES, copy_demo, tiny_flags, write_manifest
 from tests.processes import Processes, contents, events, last_arrays, summary, wait_until
 
+pytestmark = pytest.mark.xdist_group("one-process")  # its tests share a run
+
 EPOCHS = 30
 RUN = {"epochs": EPOCHS, "dropout_rate": 0.2, "lr_schedule": "cosine", "max_to_keep": 2}
 # Sends itself a signal as it reaches a step, or the validation of an epoch, so that it stops at a known place.

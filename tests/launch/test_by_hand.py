@@ -5,7 +5,8 @@ import pytest
 
 from ps_trainer.errors import BadInput
 from ps_trainer.launch.by_hand import by_hand_commands
-from ps_trainer.launch.topology import SeveralHosts, read_topology
+from ps_trainer.launch.schemas import SeveralHosts
+from ps_trainer.launch.topology import read_topology
 
 SHIPPED = Path(__file__).parents[2] / "cluster_configs"
 
@@ -40,7 +41,7 @@ def test_a_host_listed_twice_gets_two_workers_with_their_own_ports_and_gpus():
         ("launcher: by-hand", "needs hosts"),
         ("launcher: by-hand\nhosts: a\nworkers: 2", "line 3: workers is not a key of `launcher: by-hand`"),
         ("hosts: [a]", "line 1: hosts is not a key of `launcher: local`"),
-        ("launcher: hand", "line 1: launcher cannot be 'hand': expected 'local' or 'by-hand'"),
+        ("launcher: hand", "line 1: launcher cannot be 'hand': expected one of local, by-hand"),
     ],
 )
 def test_a_mistake_in_a_cluster_file_is_named_with_its_place(tmp_path, text, message):

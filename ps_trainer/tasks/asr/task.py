@@ -19,6 +19,7 @@ from ps_trainer.data.plan import Indices, batches_by_length, training_batches
 from ps_trainer.errors import Failure
 from ps_trainer.processes import stop_request
 from ps_trainer.report import console
+from ps_trainer.storage.paths import Location
 from ps_trainer.tasks.asr import ctc
 from ps_trainer.tasks.asr.models import MODELS
 from ps_trainer.tasks.asr.saved_model import save_recogniser
@@ -57,7 +58,7 @@ class SpeechRecognition:
     def files(self) -> dict[str, str]:
         return {"labels.txt": self.alphabet.as_file()}
 
-    def mismatch(self, stored: dict[str, Any], folder: Path) -> str | None:
+    def mismatch(self, stored: dict[str, Any], folder: Location) -> str | None:
         then, now = stored["alphabet"], self.alphabet.labels
         if then == now:
             return None

@@ -1,0 +1,69 @@
+"""Under srun, every task works out the same cluster from the step's variables."""
+
+import itertools
+import re
+from collections.abc import Mapping
+
+from ps_trainer.cluster.ports import PORTS
+from ps_trainer.cluster.ranks import HostShare, Membership, roles_by_rank
+from ps_trainer.cluster.spec import Address, Cluster
+from ps_trainer.config.settings import Settings
+from ps_trainer.errors import BadInput
+
+_PORTS_A_STEP = 32
+_STEP_STRIDE = 97  # so that a job's next step does not take the ports of the next job
+_ENTRY = re.compile(r"(?:[^,\[\]]|\[\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*\])+")
+
+
+def membership(settings: Settings, environment: Mapping[str, str]) -> Membership | None:
+    """A batch script has SLURM_PROCID too, but only srun sets the step's variables."""
+    if environment.get("SLURM_STEP_NUM_TASKS", "1") == "1":
+        return None
+    try:
+        nodes = expand_nodes(environment["SLURM_STEP_NODELIST"])
+        counts = expand_counts(environment["SLURM_STEP_TASKS_PER_NODE"])
+        node, place = int(environment["SLURM_NODEID"]), int(environment["SLURM_LOCALID"])
+        hosts = [name for name, count in zip(nodes, counts, strict=True) for _ in range(count)]
+        first_port = _first_port(settings, environment)
+        rank = range(sum(counts[:node]), sum(counts[: node + 1]))[place]  # whatever --distribution made of SLURM_PROCID
+    except (KeyError, IndexError, ValueError) as error:
+        raise BadInput(f"SLURM's variables do not describe a step ({error}). Start this command with srun.") from None
+
+    roles, ports = roles_by_rank(hosts, settings), {name: itertools.count(first_port) for name in nodes}
+    addresses = {
+        role: Address(host if len(nodes) > 1 else "127.0.0.1", next(ports[host]))
+        for host, its_roles in zip(hosts, roles, strict=True)
+        for role in its_roles
+    }
+    has_its_own = "SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get("SLURM_TRES_PER_TASK", "")
+    share = HostShare(0, 1) if has_its_own else HostShare(place, counts[node])
+    return Membership(Cluster.in_order(addresses), roles[rank], share, is_rank=True)
+
+
+def _first_port(settings: Settings, environment: Mapping[str, str]) -> int:
+    """Tasks have no way to confer before they listen, so jobs on one node are kept apart by their numbers."""
+    number = int(environment["SLURM_JOB_ID"]) + _STEP_STRIDE * int(environment.get("SLURM_STEP_ID", 0))
+    return settings.base_port or PORTS.start + number % (len(PORTS) // _PORTS_A_STEP) * _PORTS_A_STEP
+
+
+def expand_nodes(text: str) -> list[str]:
+    """`n[08-10,20],rack[0-1]_blade[0-3]` and the like, in SLURM's order."""
+    entries = _ENTRY.findall(text)
+    if ",".join(entries) != text:
+        raise ValueError(f"{text!r} is not a list of nodes")
+    names: list[str] = []
+    for entry in entries:
+        pieces = [_numbers(piece) if odd % 2 else [piece] for odd, piece in enumerate(re.split(r"[\[\]]", entry))]
+        names += map("".join, itertools.product(*pieces))
+    return names
+
+
+def _numbers(ranges: str) -> list[str]:
+    ends = [(part.split("-")[0], part.split("-")[-1]) for part in ranges.split(",")]
+    return [f"{number:0{len(low)}d}" for low, high in ends for number in range(int(low), int(high) + 1)]
+
+
+def expand_counts(text: str) -> list[int]:
+    """`2(x3),1` is 2, 2, 2, 1."""
+    parts = [part.removesuffix(")").partition("(x") for part in text.split(",")]
+    return [int(count) for count, _, times in parts for _ in range(int(times or 1))]

@@ -1,0 +1,31 @@
+"""A platform's own programs, and the files that are written for them."""
+
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from ps_trainer.errors import BadInput, Failure
+from ps_trainer.files import write_text
+
+GENERATED = "# Written by `ps-trainer launch`, which replaces it each time."
+
+
+def run_tool(command: Sequence[str], seconds: float, given: bytes = b"") -> subprocess.CompletedProcess[str]:
+    """With no terminal, so that it cannot wait on a prompt."""
+    try:
+        done = subprocess.run(command, input=given, capture_output=True, timeout=seconds, start_new_session=True)
+    except FileNotFoundError:
+        raise Failure(f"{command[0]} is not on the PATH. Install it, or launch from a machine that has it.") from None
+    except subprocess.TimeoutExpired:
+        raise Failure(f"{command[0]} did not answer within {seconds:g} s. Try it by hand.") from None
+    return subprocess.CompletedProcess(
+        command, done.returncode, *(text.decode(errors="replace") for text in (done.stdout, done.stderr))
+    )
+
+
+def write_generated(path: Path, text: str) -> None:
+    if path.exists() and GENERATED.encode() not in path.read_bytes():
+        raise BadInput(
+            f"{path} exists, and ps-trainer did not write it. Move it, or set another name in the cluster file."
+        )
+    write_text(path, f"{text}\n")

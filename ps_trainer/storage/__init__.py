@@ -1,0 +1,1 @@
+"""Object storage: gs:// and s3://."""

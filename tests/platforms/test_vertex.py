@@ -1,0 +1,107 @@
+import json
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from ps_trainer.errors import BadInput, Failure, Interrupted
+from ps_trainer.launch import vertex
+from ps_trainer.launch.schemas import Vertex
+from ps_trainer.processes import StopRequest
+from ps_trainer.storage.paths import ObjectPath
+from tests.corpora import TRAIN_CLIPS, tiny_flags
+from tests.platforms import buckets
+from tests.platforms.fake_vertex import CANCELLED, FAILED, SUCCEEDED, FakeVertex
+from tests.platforms.runs import AWKWARD
+
+pytestmark = pytest.mark.xdist_group("vertex")  # Google's client takes seconds to import
+
+
+def test_a_job_is_submitted_once_through_errors_and_trains_from_a_bucket_to_an_export(processes, speech, tmp_path):
+    buckets.use(buckets.start_gcs(processes, tmp_path))
+    corpus = buckets.upload(speech, f"gs://speech/{AWKWARD}")
+
+    def start(command, variables):
+        return processes.start(*command[1:], program=[Path(sys.executable).with_name(command[0])], env=variables)
+
+    with FakeVertex(start) as api:
+        api.faults |= {"create": [429, "lost"], "get": [503]}
+        (tmp_path / "vertex.yaml").write_text(
+            f"launcher: vertex\nproject: p\nregion: r1\nimage: ours\nworkers: 1\nendpoint: {api.endpoint}\n"
+            "output_dir: gs://speech/out"
+        )
+        launcher = processes.run("launch", "vertex.yaml", *tiny_flags(corpus, epochs=1))
+    assert len(api.jobs) == 1 and "state is succeeded" in launcher.stdout and "RESOURCE_EXHAUSTED" in launcher.stderr
+    for replica in api.replicas.values():
+        replica.wait()
+    assert json.loads(ObjectPath("gs://speech/out/checkpoints/summary.json").read_bytes())["samples"] == TRAIN_CLIPS
+    assert {"export.json", "saved_model.pb"} <= set(ObjectPath("gs://speech/out/model").names_below())
+
+
+@pytest.fixture
+def api(monkeypatch):
+    """`api.launch(then)` runs the client in this process, and calls `then` before each look at the job."""
+    from ps_trainer.launch import vertex_client
+
+    monkeypatch.setattr(vertex_client, "_FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(vertex_client, "stop_request", stop := StopRequest())
+    monkeypatch.setattr(stop, "listen", lambda: None)
+    with FakeVertex() as fake:
+        get = fake.get
+
+        def launch(then=lambda job: job.update(state=SUCCEEDED), **keys):
+            fake.get = lambda *request: (then(job := get(*request)), job)[1]
+            cluster = Vertex(project="p", region="r1", image="ours", endpoint=fake.endpoint, **keys)
+            return vertex_client.run(cluster, vertex.custom_job(cluster, ["--epochs=1"]))
+
+        fake.launch, fake.stop = launch, stop
+        yield fake
+
+
+def test_a_job_whose_answer_was_lost_is_found_on_a_later_page_and_not_made_again(api):
+    assert api.launch() == api.launch() == 0
+    api.faults |= {"create": [503, "lost"], "list": [503]}
+    assert (api.launch(), len(api.jobs)) == (0, 3)
+
+
+def test_a_job_that_the_list_shows_late_is_not_made_again(api):
+    api.faults["create"], api.unlisted = ["lost"], 2
+    assert (api.launch(), len(api.jobs)) == (0, 1)
+
+
+def test_a_twin_that_shows_later_still_is_cancelled(api):
+    api.faults["create"], api.unlisted = ["lost"], 3
+    api.launch(lambda job: job.update(state=SUCCEEDED) if job["name"].endswith("2") else None)
+    assert [job["state"] for job in api.jobs] == [CANCELLED, SUCCEEDED]
+
+
+def test_a_closed_terminal_leaves_the_job_and_the_same_command_follows_it_again(api):
+    with pytest.raises(Interrupted):
+        api.launch(lambda _: api.stop.receive(signal.SIGHUP))
+    api.stop.signal = None
+    assert (api.launch(), len(api.jobs), "cancel" in api.calls) == (0, 1, False)
+
+
+def test_ctrl_c_cancels_the_job(api):
+    api.faults["cancel"] = [503]
+    with pytest.raises(Interrupted, match="SIGINT"):
+        api.launch(lambda _: api.stop.signal or api.stop.receive(signal.SIGINT))
+    assert api.jobs[0]["state"] == CANCELLED
+
+
+@pytest.mark.parametrize("status", [1, 2])
+def test_a_failed_job_gives_its_reason_and_exit_code(api, status):
+    message = f"The replica workerpool0-0 exited with a non-zero status of {status}."
+    with pytest.raises(Failure, match=message) as failure:
+        api.launch(lambda job: job.update(state=FAILED, error={"code": 3, "message": message}))
+    assert failure.value.exit_code == status
+
+
+def test_a_refusal_is_not_retried(api):
+    api.faults["create"] = [403]
+    with pytest.raises(Failure, match="Vertex AI refused: It says PERMISSION_DENIED"):
+        api.launch()
+    with pytest.raises(BadInput, match="Check gpu_type"):
+        api.launch(gpus_per_worker=1, gpu_type="NVIDIA_NO_SUCH")
+    assert api.calls.count("create") == 1
