@@ -1,11 +1,15 @@
 """Under mpirun, which names no peers, the ranks exchange their addresses once through MPI itself."""
 
 import importlib.util
-import multiprocessing
+import json
 import os
 import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
 from collections.abc import Mapping
-from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NamedTuple
 
 from ps_trainer.cluster import interfaces
@@ -22,6 +26,9 @@ _VARIABLES = {
     "openmpi": tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
     "mpich": ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
 }
+# mpi4py's wheels ask for the first, which Debian and Ubuntu ship under the second name.
+_MPICH_LIBRARY = "libmpi.so.12"
+_DEBIANS_MPICH = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "", "libmpich.so.12")
 
 
 class _Offer(NamedTuple):
@@ -58,38 +65,41 @@ def membership(settings: Settings, environment: Mapping[str, str]) -> Membership
 
 def _exchange(offer: _Offer, family: str, devices: list[str], size: int, timeout: float) -> list[_Offer]:
     """In a process of its own, because one that has started MPI must not fork, and this one has yet to."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_gather, args=(offer, family, devices, sender))
-    process.start()
-    sender.close()
+    variables = dict(os.environ)
+    if "MPI4PY_LIBMPI" not in variables:
+        variables.setdefault("MPI4PY_MPIABI", family)  # a host may have both
+    if "OMPI_MCA_btl_tcp_if_exclude" not in variables:
+        variables.setdefault("OMPI_MCA_btl_tcp_if_include", ",".join(devices))  # or Open MPI hangs on docker0
+    with tempfile.TemporaryDirectory() as scratch:
+        answer = Path(scratch, "offers.json")
+        problem = _gather(offer, answer, variables, timeout)
+        if problem and _MPICH_LIBRARY in problem and _DEBIANS_MPICH.exists():
+            Path(scratch, _MPICH_LIBRARY).symlink_to(_DEBIANS_MPICH)
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [variables.get("LD_LIBRARY_PATH"), scratch]))
+            problem = _gather(offer, answer, variables, timeout)
+        offers = [] if problem else [_Offer(tuple(each[0]), each[1]) for each in json.loads(answer.read_text())]
+    if len(offers) != size:
+        raise Failure(
+            f"On {socket.gethostname()}, the ranks could not exchange their addresses: "
+            f"{problem or f'MPI sees {len(offers)} of the {size} ranks'}. Check that mpi4py finds the library of this "
+            "mpirun (MPI4PY_LIBMPI names one), and give --network_interface."
+        )
+    return offers
+
+
+def _gather(offer: _Offer, answer: Path, variables: dict[str, str], timeout: float) -> str | None:
+    """Returns what went wrong. MPICH passes a descriptor down, so none is closed."""
+    command = [sys.executable, "-P", str(Path(__file__).with_name("mpi_gather.py")), str(answer)]
     try:
-        answer = receiver.recv() if receiver.poll(timeout) else f"not every rank answered within {timeout:g} s"
-    except EOFError:
-        answer = "MPI ended its process"
-    finally:
-        process.kill()
-        process.join()
-    if isinstance(answer, list) and len(answer) == size:
-        return answer
-    reason = answer if isinstance(answer, str) else f"MPI sees {len(answer)} of the {size} ranks"
-    raise Failure(
-        f"On {socket.gethostname()}, the ranks could not exchange their addresses: {reason}. Check that mpi4py finds "
-        "the library of this mpirun (MPI4PY_LIBMPI names one), and give --network_interface."
-    )
-
-
-def _gather(offer: _Offer, family: str, devices: list[str], sender: Connection) -> None:
-    if "MPI4PY_LIBMPI" not in os.environ:
-        os.environ.setdefault("MPI4PY_MPIABI", family)  # a host may have both
-    if "OMPI_MCA_btl_tcp_if_exclude" not in os.environ:
-        os.environ.setdefault("OMPI_MCA_btl_tcp_if_include", ",".join(devices))  # or Open MPI hangs on docker0
-    try:
-        from mpi4py import MPI
-
-        offers = MPI.COMM_WORLD.allgather(offer)
-        MPI.Finalize()
-    except Exception as error:
-        sender.send(str(error).strip().split("\n")[0])
-    else:
-        sender.send(offers)
+        done = subprocess.run(
+            command,
+            input=json.dumps(offer),
+            env=variables,
+            timeout=timeout,
+            close_fds=False,
+            capture_output=True,
+            text=True,
+        )
+    except subprocess.TimeoutExpired:
+        return f"not every rank answered within {timeout:g} s"
+    return done.stderr.strip().split("\n")[-1] or "MPI ended its process" if done.returncode else None

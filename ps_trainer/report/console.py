@@ -25,6 +25,10 @@ def label_lines(label: str) -> None:
     _prefix = f"[{label}] "
 
 
+def has_own_terminal() -> bool:
+    return log_stream().isatty() and not _prefix
+
+
 def reserve_output_for_data() -> None:
     """From now on, `say` writes to standard error."""
     global _output_is_data

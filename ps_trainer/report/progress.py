@@ -23,7 +23,7 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each amount done."""
     done = 0
 
-    with _live(title, total) if console.log_stream().isatty() else _lines(total) as show:
+    with _live(title, total) if console.has_own_terminal() else _lines(total) as show:
 
         def advance(amount: int) -> None:
             global _activity

@@ -42,7 +42,7 @@ class Roster:
         self._members: dict[Contact, Card] = {}  # those that the chief is connected to
         self._lost: list[Contact] = []  # of the members
         self._on_trial: dict[int, float] = {}  # workers that are back but have yet to report a step
-        self._is_setting_up = True
+        self._is_setting_up, self._began = True, time.monotonic()
         self._fault: BaseException | None = None
         self._closed = threading.Event()
         self.wants_to_regroup = False
@@ -61,7 +61,7 @@ class Roster:
 
     def gather(self, terms: dict[str, Any]) -> dict[Role, Card]:
         """Wait for each task while it makes progress. Returns every ps, and the workers that are there."""
-        self._terms = terms
+        self._terms, self._began = terms, time.monotonic()
         reminded_at = time.monotonic() - _REMINDER_SECONDS / 2
         while awaited := self._awaited():
             stop_request.check()
@@ -139,8 +139,8 @@ class Roster:
     def _patience(self, contact: Contact) -> float:
         timeout = self._settings.startup_timeout
         standing = None if self._is_essential(contact) else self.attendance.standing(contact.role.index)
-        if standing == "absent":
-            return -1
+        if standing == "absent":  # one that is on its way back is cheaper to await than to regroup for
+            return timeout if contact.card and time.monotonic() < self._began + _RETURN_SECONDS else -1
         if standing == "expected":  # going on without it would only lead to another regrouping
             return max(timeout, _RETURN_SECONDS)
         return timeout if standing is None or contact.card else min(timeout, _RETURN_SECONDS)

@@ -1,6 +1,7 @@
 """The places that training runs: on a parameter-server cluster, on workers alone, and in one process."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -17,6 +18,19 @@ def _call(closure: Any, arguments: tuple[Any, ...], device: str | None) -> Any:
     tensors = [tf.constant(argument) for argument in arguments]
     with tf.device(device) if device else nullcontext():
         return tf.nest.map_structure(np.asarray, closure(*tensors))
+
+
+def fetch(result: Any) -> Any:
+    """If a worker dies between a closure's end and the copying of its result, the coordinator runs it again."""
+    previous = None
+    while True:
+        try:
+            return result.fetch()
+        except tf.errors.OpError as error:
+            if error is previous or "[Op:Identity]" not in error.message:  # the closure's own error is final
+                raise
+            previous = error
+            time.sleep(0.05)
 
 
 class _Remote:
@@ -66,7 +80,7 @@ class ClusterWorkforce(_Remote):
         with self.on_chief():
             with self._scheduling:
                 result = self._coordinator.schedule(closure, tuple(map(tf.constant, arguments)))
-            return result.fetch()
+            return fetch(result)
 
 
 class Peers(_Remote):

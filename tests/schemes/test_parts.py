@@ -1,8 +1,10 @@
 import itertools
 import threading
 import time
+from unittest import mock
 
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -119,3 +121,10 @@ def test_unlike_workers_use_what_they_have_in_common():
     cpu = Hardware(kind="CPU", devices=1, precision="bfloat16")
     assert common_hardware(gpus) == gpus[1]
     assert common_hardware([*gpus, cpu]) == Hardware(kind="CPU", devices=1, precision="float32")
+
+
+def test_a_result_that_died_with_its_worker_is_awaited_again_but_a_closures_error_is_final():
+    lost, final = (tf.errors.UnavailableError(None, None, "connection refused [Op:Identity]") for _ in range(2))
+    assert fetch(mock.Mock(fetch=mock.Mock(side_effect=[lost, 7]))) == 7
+    with pytest.raises(tf.errors.UnavailableError):
+        fetch(mock.Mock(fetch=mock.Mock(side_effect=[final, final, 7])))
