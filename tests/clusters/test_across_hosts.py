@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -52,3 +53,18 @@ def test_a_worker_that_is_cut_off_is_named_and_rejoins(processes, speech, tmp_pa
         lab.await_event("worker_joined", worker(1), count=2)
         lab.await_training(0, 1)
         assert [each["times_lost"] for each in lab.finish()["workers"]] == [0, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
+def test_a_master_and_an_evaluator_on_ipv6_train_and_all_end_with_0(processes, speech, tmp_path):
+    jobs = {"master": ["[fd00::1]:2221"], "ps": ["fd00::1:2222"], "worker": ["[fd00::2]:2222"], "evaluator": ["e:1"]}
+    flags = tiny_flags(speech, checkpoint_dir="run")
+    with hosts_on_a_switch(2) as hosts:
+        for number, host in enumerate(hosts, 1):
+            host.run(f"ip addr add fd00::{number}/64 dev eth0 nodad")
+        for role in [
+            processes.start_role(jobs, job, 0, *flags, program=hosts[job == "worker"].program) for job in jobs
+        ]:
+            role.wait()
+    assert summary(tmp_path / "run")["status"] == "finished"

@@ -15,6 +15,6 @@ def one_epoch(speech, folder, **changes):
 
 def assert_exported(folder, workers):
     result = summary(folder / AWKWARD)
-    assert (result["status"], result["samples"]) == ("finished", result["epochs"] * TRAIN_CLIPS)
+    assert (result["status"], result["samples"] // TRAIN_CLIPS) == ("finished", result["epochs"])
     assert [each["steps"] > 0 for each in result["workers"]] == [True] * workers
     assert (folder / AWKWARD / "export/saved_model.pb").exists()

@@ -1,10 +1,11 @@
 import re
+import signal
 
 import pytest
 
-from tests.platforms.runs import assert_exported, one_epoch
+from tests.platforms.runs import AWKWARD, assert_exported, one_epoch
 from tests.platforms.sshd import start_sshd
-from tests.processes import PROGRAM, program_named
+from tests.processes import PROGRAM, program_named, summary
 
 OPEN_MPI = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 
@@ -40,3 +41,13 @@ def test_across_hosts_a_container_bridge_is_never_offered(processes, hosts, spee
     job = processes.run("train", *one_epoch(speech, tmp_path), program=[*mpirun, *PROGRAM], env=variables)
     assert listening(job) == {"ps 0": "10.77.0.1", "worker 0": "10.77.0.1", "worker 1": "10.77.0.2"}
     assert_exported(tmp_path, workers=2)
+
+
+@pytest.mark.slow
+def test_the_doctor_runs_under_mpirun_and_sigusr1_leaves_a_last_checkpoint(processes, hosts, speech, tmp_path):
+    program = [*hosts[0].prefix, program_named("mpirun.openmpi"), *OPEN_MPI, "-H", "localhost:2", *PROGRAM]
+    assert "their mean" in processes.run("doctor", "--startup_timeout=200", program=program).stdout
+    job = processes.start("train", *one_epoch(speech, tmp_path, epochs=100000), program=program)
+    job.wait_for_text("Epoch 1/").popen.send_signal(signal.SIGUSR1)
+    job.wait(128 + signal.SIGUSR1)
+    assert summary(tmp_path / AWKWARD)["status"] == "interrupted"

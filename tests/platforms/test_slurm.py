@@ -42,13 +42,15 @@ def slurm(processes, hosts):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # a socket's path must be short
         Path(folder, "key").write_bytes(os.urandom(64))
         Path(folder, "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
+        Path(folder, "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # unused, but slurmd would look for one
         os.environ["SLURM_CONF"] = f"{folder}/slurm.conf"
         files = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
         words = [f"--{option}={folder}/{name}" for option, name in files.items()]
         processes.start("--foreground", "--force", *words, program=[*hosts[0].prefix, munged])
         wait_until(Path(folder, "munge").exists, "munged")
         processes.start("-D", program=[*hosts[0].prefix, controller])
-        for host in hosts:
+        for number, host in enumerate(hosts, 1):
+            Path(folder, f"node{number}").mkdir()
             processes.start("-D", program=[*host.prefix, slurmd])
 
         def command(*words):

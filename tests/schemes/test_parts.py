@@ -16,6 +16,7 @@ from ps_trainer.schemes.base import Hardware, Step, common_hardware
 from ps_trainer.schemes.feed import Feed
 from ps_trainer.schemes.pace import NO_LIMIT, Paces, limits
 from ps_trainer.schemes.schedule import learning_rate
+from ps_trainer.schemes.workforce import fetch
 from ps_trainer.tasks.registry import create_task
 from tests.corpora import tiny_settings
 
