@@ -34,6 +34,8 @@ def read_topology(argument: str | None) -> Topology:
 def _from_file(path: Path) -> Topology:
     tables = [key for key, field in _FIELDS.items() if get_origin(field.annotation) is dict]
     given = read_yaml(path, {"launcher", "hostfile", *_FIELDS}, tables)
+    if not given:
+        raise BadInput(f"{path} sets nothing. Start from an example in cluster_configs/.")
     launcher, place = given.pop("launcher", Given("local", ""))
     if not isinstance(launcher, str) or launcher not in LAUNCHERS:
         hint = suggestion(str(launcher), LAUNCHERS)

@@ -44,6 +44,7 @@ def test_a_missing_extra_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "sets nothing"),
         ("launcher: k8s", "line 1: launcher cannot be 'k8s': expected one of local, by-hand, ssh"),
         ("launcher: ssh\nhosts: [-oProxyCommand]", "line 2: hosts cannot be"),
         ("launcher: ssh\nhosts: a\nuser: a b", "line 3: user cannot be 'a b'"),
