@@ -64,7 +64,7 @@ def check_writable_folder(flag: str, folder: Location | None) -> None:
 def _check_writable_bucket(flag: str, folder: ObjectPath) -> None:
     probe = folder / f".probe-{secrets.token_hex(4)}"
     try:
-        folder.names_below()
+        probe.names_below()  # resuming needs the right to list
         probe.upload(io.BytesIO(b"ps-trainer"))
         probe.unlink()
     except OSError as error:

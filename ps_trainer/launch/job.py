@@ -125,10 +125,12 @@ class _Process:
             self._start()
 
     def send(self, number: int) -> None:
-        if self.command.greeting is None:
-            self._process.send_signal(number)
-        else:
+        if self.command.greeting is not None:
             _tell(self._process, b"%d\n" % number)
+        elif number == signal.SIGKILL:
+            self.end()
+        else:
+            self._process.send_signal(number)
 
     def end(self) -> None:
         if self.exit_code is None:

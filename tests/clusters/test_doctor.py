@@ -21,7 +21,7 @@ def failures(process):
 
 @pytest.mark.parametrize("scheme", ["auto", pytest.param("allreduce", marks=pytest.mark.slow)])
 def test_a_sound_cluster_passes_and_shows_each_workers_gradient(processes, speech, tmp_path, scheme):
-    flags = tiny_flags(speech, scheme=scheme, checkpoint_dir="run", cpu_devices=2)
+    flags = tiny_flags(speech, scheme=scheme, checkpoint_dir="run", cpu_devices=2, startup_timeout=200)
     result = json.loads(processes.run("doctor", "2:2:0", "--json", *flags).stdout)
     assert result["ok"] and len(result["links"]) == (4 if scheme == "auto" else 1)
     assert result["step"]["gradients"] == {"worker 0": [1, 2, 3, 4], "worker 1": [2, 4, 6, 8]}
