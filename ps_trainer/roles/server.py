@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import tensorflow as tf
@@ -19,6 +19,7 @@ from ps_trainer.roles.mailbox import THIS_PROCESS, Beat, Card, Mailbox
 _POLL_SECONDS = 0.25
 _REMINDER_SECONDS = 15.0
 _DESERTED_SECONDS = 4.0
+_STUCK_SECONDS = 15.0  # by which time the chief has taken this task for lost
 _SIGNAL_GRACE_SECONDS = 3.0  # for the chief to say that it got the signal too
 _FAILURE_GRACE_SECONDS = 15.0  # for the chief to read why this task failed
 
@@ -51,9 +52,30 @@ def _start_server(role: Role, cluster: Cluster, settings: Settings) -> tf.distri
     return tf.distribute.Server(tasks, job_name=role.job, task_index=role.index, protocol="grpc", config=config)
 
 
+class _OwnLine:
+    """To this task's own server. Steps that a broken link left behind can take all its threads, and then a call never
+    returns, whatever its deadline."""
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox, self._caller = mailbox, ThreadPoolExecutor(1)
+        self._call: Future[Beat] | None = None
+
+    def exchange(self, card: Card) -> Beat | None:
+        """The chief's latest beat, or None if the server has not answered yet."""
+        call = self._call or self._caller.submit(self._post_and_read, card)
+        self._call = call if wait([call], _POLL_SECONDS).not_done else None
+        with suppress(tf.errors.DeadlineExceededError):
+            return None if self._call else call.result()
+        return None
+
+    def _post_and_read(self, card: Card) -> Beat:
+        self._mailbox.post(card)
+        return self._mailbox.beat()
+
+
 def _await_verdict(mailbox: Mailbox, preparation: Future[Card], chief: str, timeout: float) -> Beat:
-    beat = Beat()
-    silence = failed_for = reminded_after = 0.0
+    beat, own_line = Beat(), _OwnLine(mailbox)
+    silence = failed_for = reminded_after = stuck_for = 0.0
     while beat.exit_code is None:
         error = preparation.exception() if preparation.done() else None
         if error and not isinstance(error, Interrupted) and failed_for > _FAILURE_GRACE_SECONDS:
@@ -70,13 +92,15 @@ def _await_verdict(mailbox: Mailbox, preparation: Future[Card], chief: str, time
             reminded_after = silence
             console.say(f"Waiting for the {chief}: {silence:.0f} of {timeout:g} s")
 
-        latest, began = beat, time.monotonic()
+        began = time.monotonic()
         time.sleep(_POLL_SECONDS)
-        with suppress(tf.errors.DeadlineExceededError):  # a busy server is not a reason to leave
-            standing = {"process": THIS_PROCESS, "chief": beat.chief, "deserted": silence > _DESERTED_SECONDS}
-            mailbox.post(_card(preparation).model_copy(update=standing))
-            latest = mailbox.beat()
+        standing = {"process": THIS_PROCESS, "chief": beat.chief, "deserted": silence > _DESERTED_SECONDS}
+        answer = own_line.exchange(_card(preparation).model_copy(update=standing))
+        latest = answer or beat  # a busy server is not a reason to leave
         seconds = min(1.0, time.monotonic() - began)  # any more is this process's own suspension
+        stuck_for = stuck_for + seconds if answer is None and beat.chief and preparation.done() else 0.0
+        if stuck_for > _STUCK_SECONDS:
+            raise StartAgain("This task's TensorFlow server is stuck.")
         silence, failed_for = silence + seconds, failed_for + seconds if error else 0.0
         if beat.chief not in (None, latest.chief) and latest.exit_code is None:
             raise StartAgain("A new chief has taken over.")  # which frees all that the last one left here
