@@ -5,7 +5,7 @@ ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 WORKDIR /source
 COPY pyproject.toml setup.cfg README.md LICENSE ./
 COPY ps_trainer ps_trainer
-RUN pip install ".[gcs,s3]"
+RUN pip install ".[gcs,s3,lm]"
 RUN useradd --uid 1000 --create-home trainer && install --directory --owner trainer /workspace
 # With no shell in between, ps-trainer gets the stop signal itself and saves a last checkpoint.
 ENTRYPOINT ["ps-trainer"]

@@ -1,49 +1,18 @@
-"""Reading users' text files, and writing files that are either whole or absent."""
+"""Listing folders, and writing files that are either whole or absent."""
 
-import codecs
-import io
 import json
 import os
-import re
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from ps_trainer.errors import BadInput
 from ps_trainer.storage.paths import Location, ObjectPath
 
 PARTIAL_SUFFIX = ".partial"
-
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-
-
-def text_lines(path: Location) -> Iterator[str]:
-    """The file's lines, ending in \\n whatever system wrote them: UTF-8 unless a byte order mark says otherwise."""
-    try:
-        if isinstance(path, Path) and path.is_fifo():
-            raise BadInput(f"{path} is a pipe, which can be read only once. Save it as a file first.")
-        with path.open("rb") if isinstance(path, Path) else io.BytesIO(path.read_bytes()) as raw:
-            start = raw.read(4)
-            raw.seek(0)
-            encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), "utf-8-sig")
-            for number, line in enumerate(io.TextIOWrapper(raw, encoding, errors="surrogateescape"), 1):
-                if _NOT_TEXT.search(line):
-                    raise BadInput(f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8.")
-                yield line
-    except UnicodeError:
-        raise BadInput(f"{path} is damaged {encoding.upper()} text. Save the file as UTF-8.") from None
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 @contextmanager
@@ -78,3 +47,38 @@ def write_json(path: Location, value: object) -> None:
 def names_in(folder: Location) -> list[str]:
     """A folder that does not exist is empty."""
     return folder.names_below() if isinstance(folder, ObjectPath) else [path.name for path in folder.glob("*")]
+
+
+def is_file(path: Location) -> bool:
+    if not isinstance(path, ObjectPath):
+        return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+    try:
+        return path.stat() is not None
+    except FileNotFoundError:
+        return False
+
+
+def is_folder(path: Location) -> bool:
+    return not is_file(path) and bool(path.names_below()) if isinstance(path, ObjectPath) else os.path.isdir(path)  # noqa: PTH112
+
+
+def files_below(folder: Location) -> list[str]:
+    """Sorted relative names, at any depth and through links, without hidden files such as macOS's `._NAME`."""
+    names = folder.names_below() if isinstance(folder, ObjectPath) else _walk(str(folder), "", set())
+    return sorted(name for name in names if "/." not in f"/{name}")
+
+
+def _walk(folder: str, prefix: str, seen: set[str]) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) not in seen:
+        seen.add(real)
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", seen) if entry.is_dir() else [prefix + entry.name]
+
+
+def bring(path: Location, to: Path) -> None:
+    """A link to a file on this disk, or a copy of an object."""
+    if isinstance(path, ObjectPath):
+        with path.open("rb") as source, to.open("wb") as copy:
+            shutil.copyfileobj(source, copy, 1 << 26)
+    else:
+        to.symlink_to(path.absolute())

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import tensorflow as tf
+from tensorflow.python.framework import meta_graph
 from tensorflow.python.ops import script_ops
 
 _kept_alive: dict[str, Callable[..., Any]] = {}
@@ -15,3 +17,17 @@ def register_py_func(token: str, function: Callable[..., Any]) -> None:
     """
     _kept_alive[token] = function  # TensorFlow's registry holds weak references
     script_ops._py_funcs._funcs[token] = function
+
+
+def strip_default_attributes(graph_def: Any) -> None:
+    """In place. An older TensorFlow can then load the graph, though it knows none of the newer attributes."""
+    wrapper = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
+    meta_graph.strip_graph_default_valued_attrs(wrapper)
+    graph_def.CopyFrom(wrapper.graph_def)
+
+
+def flatbuffers() -> Any:
+    """The module that reads and writes a LiteRT file as objects, with their classes in its `schema_fb`."""
+    from tensorflow.lite.tools import flatbuffer_utils
+
+    return flatbuffer_utils

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Installs, on Debian and as root, the real programs that the tests make hosts and platforms from. It starts no service.
+# Installs, on Debian and as root, the real programs that the tests use as hosts, platforms and clients. It starts no service.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-packages=(iproute2 nftables openssh-client openssh-server openmpi-bin mpich munge slurmctld slurmd slurm-client)
+packages=(iproute2 nftables openssh-client openssh-server openmpi-bin mpich munge slurmctld slurmd slurm-client sox)
 python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3 python3-venv)
 if [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u)" != installed ]; then
   if [ ! -e /usr/sbin/policy-rc.d ]; then
@@ -15,8 +15,23 @@ if [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' "${packages[@]}" 
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
 fi
 
+from_conda_forge() {
+  command -v micromamba >/dev/null || { echo "Error: $2 comes from conda-forge. Install micromamba."; exit 1; }
+  micromamba create --yes --quiet --prefix "$PWD/$1" --override-channels --channel conda-forge "$2"
+}
+
 # SeaweedFS, the S3 server, is not in Debian.
 if ! command -v weed >/dev/null && [ ! -x .tools/bin/weed ]; then
-  command -v micromamba >/dev/null || { echo "Error: install micromamba, or put SeaweedFS's weed on the PATH."; exit 1; }
-  micromamba create --yes --quiet --prefix "$PWD/.tools" --override-channels --channel conda-forge seaweedfs
+  from_conda_forge .tools seaweedfs
+fi
+
+# The real clients of DeepSpeech and Coqui STT need Python 3.9, and two of them have one module name.
+if [ ! -e .clients/installed ]; then
+  python=$(ls "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.9*/bin/python 2>/dev/null | head -n 1) || true
+  [ -n "$python" ] || { from_conda_forge .clients/python python=3.9; python=$PWD/.clients/python/bin/python; }
+  for client in deepspeech==0.9.3 deepspeech-tflite==0.9.3 stt==1.4.0; do
+    "$python" -m venv --clear ".clients/${client%%=*}"
+    ".clients/${client%%=*}/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$client" numpy==1.26.4
+  done
+  touch .clients/installed
 fi

@@ -47,6 +47,9 @@ if ! (cd "$root" && "$venv/bin/python" -m pip install --editable ".${list:+[$lis
   echo "Run the same command to try again. If TensorFlow has no build for $python, name another in PYTHON."
   exit 1
 fi
+# Apart from the rest, because the decoder has no build for some machines, which can train all the same.
+"$venv/bin/python" -m pip install "$(grep -o 'ctc-beam-decoder.*' "$root/setup.cfg")" >>"$venv/install.log" 2>&1 ||
+  echo "Warning: the language-model decoder could not be installed here, so decoding will be greedy."
 for part in base $extras; do
   echo "$wanted" >"$venv/.installed-$part"
 done

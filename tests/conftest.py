@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from ps_trainer.report import console
 from ps_trainer.tf_setup import start_tensorflow
 from tests import corpora
 from tests.processes import Processes
@@ -49,7 +50,13 @@ def pytest_configure(config):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--all-platforms") and item.path.parent.name == "platforms":
+    needs_a_program = item.path.parent.name == "platforms" or item.path.name == "test_clients.py"
+    if (
+        report.skipped
+        and item.config.getoption("--all-platforms")
+        and needs_a_program
+        and "CORPORA" not in str(report.longrepr)
+    ):
         report.outcome, report.longrepr = "failed", str(report.longrepr)
     return report
 
@@ -67,8 +74,8 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _own_variables():
-    """A command that runs in this process sets TensorFlow's."""
-    with mock.patch.dict(os.environ):
+    """A command that runs in this process sets TensorFlow's variables, and the console's."""
+    with mock.patch.dict(os.environ), mock.patch.object(console, "_output_is_data", False):
         yield
 
 

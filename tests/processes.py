@@ -83,6 +83,7 @@ class Processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         for process in self._started:
+            process.popen.kill()  # sshd writes its title over its variables, and so loses the mark
             process.popen.wait()
 
     def start(self, *words, cwd=None, env=None, program=PROGRAM):

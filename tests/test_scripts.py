@@ -11,8 +11,8 @@ PYTHON = """#!/bin/sh
 case "$2" in
   venv) mkdir -p "$4/bin"; cp "$0" "$4/bin/python" ;;
   pip) [ "$3" = install ] || exit 0
-       echo "$*" >> "$CALLS"; [ -z "$BROKEN" ] || exit 1
-       printf '#!/bin/sh\\nprintf "%%s\\\\n" "$PWD" "$@"\\n' > .venv/bin/ps-trainer; chmod +x .venv/bin/ps-trainer ;;
+       echo "$*" >> "$CALLS"; case "$4" in "${BROKEN:-none}"*) exit 1 ;; esac
+       printf '#!/bin/sh\\nprintf "%%s\\\\n" "$PWD" "$@"\\n' > "${0%/*}/ps-trainer"; chmod +x "${0%/*}/ps-trainer" ;;
 esac
 """
 
@@ -40,16 +40,21 @@ def run_cluster(tmp_path):
 def test_it_installs_once_and_passes_words_on_unchanged(run_cluster, tmp_path):
     run_cluster()
     result, installs = run_cluster("1:2:0", "--train_files", "a b $HOME 中.csv")
-    assert len(installs) == 1
+    assert [call.split()[3][:16] for call in installs] == ["--editable", "ctc-beam-decoder"]
     assert result.stdout.splitlines() == [str(tmp_path), "launch", "1:2:0", "--train_files", "a b $HOME 中.csv"]
 
 
 def test_an_nvidia_driver_adds_the_gpu_extra(run_cluster):
-    assert run_cluster(driver=True)[1] == ["-m pip install --editable .[gpu]"]
+    assert run_cluster(driver=True)[1][0] == "-m pip install --editable .[gpu]"
 
 
 def test_a_failed_install_is_explained_and_tried_again(run_cluster):
-    result, _ = run_cluster(BROKEN="1")
+    result, _ = run_cluster(BROKEN="--editable")
     assert (result.returncode, "install.log" in result.stderr) == (1, True)
     result, installs = run_cluster()
-    assert (result.returncode, len(installs)) == (0, 2)
+    assert (result.returncode, len(installs)) == (0, 3)
+
+
+def test_a_machine_without_a_build_of_the_decoder_can_still_train(run_cluster):
+    result, _ = run_cluster(BROKEN="ctc")
+    assert (result.returncode, "decoding will be greedy" in result.stderr) == (0, True)

@@ -14,3 +14,16 @@ def test_a_graph_calls_a_function_that_is_registered_after_it_was_traced():
     tf_private.register_py_func("a test's token", lambda value: value * 3)
     gc.collect()
     assert traced(tf.constant(14, tf.int64)) == 42
+
+
+def test_attributes_at_their_defaults_are_stripped():
+    with tf.Graph().as_default() as graph:
+        tf.matmul(tf.ones([1, 1]), tf.ones([1, 1]), transpose_b=True)
+    tf_private.strip_default_attributes(definition := graph.as_graph_def())
+    assert set(definition.node[-1].attr) == {"T", "transpose_b"}
+
+
+def test_a_flatbuffer_survives_being_an_object():
+    tools = tf_private.flatbuffers()
+    (model := tools.schema_fb.ModelT()).description = b"ours"
+    assert tools.convert_bytearray_to_object(tools.convert_object_to_bytearray(model)).description == b"ours"

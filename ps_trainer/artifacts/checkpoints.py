@@ -6,7 +6,7 @@ import json
 import math
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -37,6 +37,14 @@ class Choice(NamedTuple):
         return f"{self.checkpoint.path.name} ({self.checkpoint.state.progress.place}), {self.why}"
 
 
+class Source(NamedTuple):
+    """A checkpoint of another run, perhaps of another program."""
+
+    checkpoint: Checkpoint
+    why: str
+    read: Callable[[str], Arrays]  # its "weights", or its "optimiser"
+
+
 class Checkpoints:
     def __init__(self, run_folder: Location) -> None:
         self._run_folder = run_folder
@@ -47,6 +55,11 @@ class Checkpoints:
         for path in (self._folder / name for _, name in sorted(numbered)):
             with self._passing_over_damage(path):
                 self._known.append(Checkpoint(path, _read_state(path)))
+
+    @staticmethod
+    def may_be_in(folder: Location) -> bool:
+        """Ours, or TensorFlow 1's."""
+        return bool(names_in(folder / "checkpoints")) or any(name.endswith(".index") for name in names_in(folder))
 
     @property
     def latest(self) -> Checkpoint | None:
@@ -70,8 +83,11 @@ class Checkpoints:
             checkpoint, why = self._pick(which)
             with self._passing_over_damage(checkpoint.path):
                 return Choice(checkpoint, _read_arrays(checkpoint.path, "weights"), why)
-        raise BadInput(
-            f"{self._run_folder} holds no whole checkpoint (checkpoints/step-N.npz). "
+        raise self.refusal()
+
+    def refusal(self) -> BadInput:
+        return BadInput(
+            f"{self._run_folder} holds no whole checkpoint (checkpoints/step-N.npz, or DeepSpeech's NAME.index). "
             "Give the --checkpoint_dir of a training run, on the chief's machine."
         )
 
@@ -114,7 +130,7 @@ class Checkpoints:
     def _pick(self, which: str) -> tuple[Checkpoint, str]:
         last, best = self._known[-1], self._best()
         if which == "last":
-            return last, "the last, as --load_evaluate asks"
+            return last, "the last, as asked"
         if best and (epoch := best.state.validation):
             score = "loss" if last.state.best_by == "loss" else last.state.best_by.upper()
             return best, f"the lowest dev {score} of the run: {describe_scores(epoch.dev or {})}"

@@ -1,5 +1,6 @@
-"""An export's folder: a SavedModel, and export.json, which is written last and so marks it whole."""
+"""An export's folder: a SavedModel, any other formats, and export.json, which is written last and so marks it whole."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -19,7 +20,8 @@ from ps_trainer.storage.paths import Location, ObjectPath
 FORMAT_VERSION = 1
 
 _DESCRIPTION = "export.json"
-_SAVED_MODEL_FILE = re.compile(r"\w+\.pb|(variables|assets)/\w[\w.-]*")
+_SAVED_MODEL_FILE = re.compile(r"(saved_model|fingerprint)\.pb|(variables|assets)/\w[\w.-]*")
+_OUR_FILE = re.compile(r"(variables/|assets/)?\w[\w.+ -]*")
 
 
 def provenance(choice: Choice) -> dict[str, Any]:
@@ -27,22 +29,44 @@ def provenance(choice: Choice) -> dict[str, Any]:
     return {"file": choice.checkpoint.path.name, "epoch": progress.epochs, "step": progress.steps, "why": choice.why}
 
 
-def write_export(folder: Location, choice: Choice, save_model: Callable[[Arrays, Path], None]) -> None:
-    """Replaces an earlier export's files, and leaves any others in the folder alone."""
+def write_export(folder: Location, choice: Choice, save: Callable[[Arrays, Path], dict[str, Any]]) -> None:
+    """`save` writes the files, and returns more for export.json. Files that are not ours are left alone."""
     state = choice.checkpoint.state
     description = {"format_version": FORMAT_VERSION, **state.model, **state.task, "checkpoint": provenance(choice)}
+    description["weights_checksum"] = _checksum(choice.weights)
     try:
         # TensorFlow reads the paths that it writes to as patterns, so it is given a plain one.
         with tempfile.TemporaryDirectory() as saved:
-            save_model(choice.weights, Path(saved))
+            description |= save(choice.weights, Path(saved))
+            names = {name.as_posix() for name in _files(Path(saved))}
+            earlier, checksum = _earlier_files(folder)
             _upload(Path(saved), folder) if isinstance(folder, ObjectPath) else _move_in(Path(saved), folder)
-        write_json(folder / _DESCRIPTION, description)
+        if checksum == description["weights_checksum"]:
+            names |= earlier  # other formats of the same weights
+        for name in earlier - names:
+            (folder / name).unlink(missing_ok=True)
+        write_json(folder / _DESCRIPTION, description | {"files": sorted(names)})
     except OSError as error:
         raise Failure(
             f"Cannot export to {folder}: {error.strerror or error}. The checkpoints are whole: "
             "make room or choose another --export_dir, and run `ps-trainer export`."
         ) from None
     console.say(f"Exported to {folder}: {choice}")
+
+
+def _checksum(weights: Arrays) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for name in sorted(weights):
+        digest.update(weights[name].tobytes())
+    return digest.hexdigest()
+
+
+def _earlier_files(folder: Location) -> tuple[set[str], str | None]:
+    try:
+        earlier = read_description(folder)
+    except BadInput:
+        return set(), None
+    return set(filter(_OUR_FILE.fullmatch, earlier.get("files", []))), earlier.get("weights_checksum")
 
 
 def _files(folder: Path) -> list[Path]:

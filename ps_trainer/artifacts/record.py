@@ -36,6 +36,7 @@ class RunRecord:
         self.skipped: list[Skipped] = []
         self.scores: dict[str, Scores | None] = {"dev": None, "test": None}
         self.worst: list[dict[str, Any]] = []
+        self.calibration: dict[str, Any] = {}
         self.chosen: dict[str, Any] | None = None
         self._held = held_folder(folder)
 
@@ -105,6 +106,7 @@ class RunRecord:
             ],
             "skipped": [row._asdict() for row in self.skipped],
             "checkpoint": self.chosen,
+            "calibration": self.calibration,
             **self.scores,
             "worst": self.worst,
         }

@@ -39,7 +39,11 @@ class Progress(BaseModel):
 
     @property
     def place(self) -> str:
-        return f"epoch {self.epochs}" if self.ends_epoch else f"step {self.steps:,}, in epoch {self.epochs + 1}"
+        return (
+            f"epoch {self.epochs}"
+            if self.ends_epoch or not self.steps
+            else f"step {self.steps:,}, in epoch {self.epochs + 1}"
+        )
 
 
 class Epoch(BaseModel):

@@ -1,12 +1,19 @@
 """The table of commands, and the options that each one takes."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from ps_trainer.config.settings import ClusterSettings, Group, Settings
+from ps_trainer.config.settings import (
+    CardSettings,
+    ClusterSettings,
+    DecoderSettings,
+    ExportFormat,
+    Group,
+    ModelSettings,
+    Settings,
+)
 
 
 class CommandOptions(Group):
@@ -15,7 +22,9 @@ class CommandOptions(Group):
     config: str | None = Field(None, description="A YAML file with these options as keys. Flags and later files win.")
     dry_run: bool = Field(False, description="Print all that would be run or submitted, and start nothing.")
     as_json: bool = Field(False, alias="json", description="Print JSON alone on standard output.")
-    format: Literal["savedmodel"] = Field("savedmodel", description="The kind of export.")
+    format: ExportFormat = Field(
+        "savedmodel", description="What to write besides the SavedModel: a file for LiteRT, or DeepSpeech's clients'."
+    )
 
 
 COMMAND_OPTIONS = {option.alias or name: option for name, option in CommandOptions.model_fields.items()}
@@ -28,7 +37,20 @@ _FOR_A_LAUNCHER = tuple(
     if name not in ClusterSettings.model_fields or name in ("startup_timeout", "chief_gpu", "cpu_devices")
 )
 _FRAMES = ("audio_sample_rate", "feature_win_len", "feature_win_step")
-_CHECKPOINT = ("config", "checkpoint_dir", "load_evaluate")
+_TEXT = ("alphabet_config_path", "letter_case", "punctuation")
+_DECODER = tuple(DecoderSettings.model_fields)
+# A checkpoint of DeepSpeech's holds neither its alphabet nor its sample rate.
+_CHECKPOINT = ("config", "checkpoint_dir", "load_checkpoint_dir", "load_evaluate", *_TEXT, *ModelSettings.model_fields)
+_TUNING = (*_DECODER, "dev_files", "dev_batch_size", "limit_dev", "max_duration", "batch_frames", "cache_dir", "strict")
+_TEST = ("test_files", "test_batch_size", "limit_test", "report_count", "test_output_file")
+_EXPORT = (
+    "export_dir",
+    "export_tflite",
+    "export_file_name",
+    "export_beam_width",
+    "n_steps",
+    *CardSettings.model_fields,
+)
 
 
 @dataclass(frozen=True)
@@ -84,31 +106,31 @@ COMMANDS = (
     Command(
         "data check",
         "FILE... [OPTIONS]",
-        "Read every row and clip of some manifests, and list those that training would skip.",
+        "Read every row and clip of some manifests or corpus folders, and list those that training would skip.",
         "checking:check_data",
-        ("json", "config", "alphabet_config_path", "strict", *_FRAMES),
+        ("json", "config", *_TEXT, "max_duration", "strict", *_FRAMES),
         _MANY,
     ),
     Command(
         "evaluate",
         "--checkpoint_dir D --test_files F [OPTIONS]",
-        "Score a run's best weights on a test set.",
+        "Score the best weights of a run, ours or DeepSpeech's, on a test set.",
         "using:evaluate",
-        ("json", *_CHECKPOINT, "test_files", "test_batch_size", "report_count", "cache_dir", "strict"),
+        ("json", *_CHECKPOINT, *_TEST, *_TUNING),
     ),
     Command(
         "export",
         "--checkpoint_dir D --export_dir E [OPTIONS]",
-        "Write a run's best weights as a SavedModel that takes raw audio.",
+        "Write the best weights of a run, ours or DeepSpeech's, as a SavedModel that takes raw audio.",
         "using:export",
-        ("format", *_CHECKPOINT, "export_dir"),
+        ("format", *_CHECKPOINT, *_EXPORT, *_TUNING),
     ),
     Command(
         "transcribe",
         "--export_dir E [OPTIONS] AUDIO...",
         "Print the text of audio files, one line each.",
         "using:transcribe",
-        ("json", "config", "export_dir"),
+        ("json", "config", "export_dir", *(name for name in _DECODER if not name.endswith("_max"))),
         _MANY,
     ),
 )

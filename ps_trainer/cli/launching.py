@@ -10,6 +10,7 @@ from ps_trainer import demo
 from ps_trainer.cli.commands import CommandOptions
 from ps_trainer.cli.options import Arguments
 from ps_trainer.cli.platforms import launch_elsewhere
+from ps_trainer.cli.using import finish, only_finishes, open_recogniser
 from ps_trainer.cluster.discovery import uses_host_flags
 from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
@@ -32,7 +33,10 @@ def launch(arguments: Arguments, options: CommandOptions) -> int:
     if not isinstance(topology, OneHost):
         return launch_elsewhere(topology, arguments, settings, dry_run=options.dry_run)
 
-    if is_demo := not (settings.train_files or settings.dev_files or settings.test_files):
+    is_demo = not (settings.train_files or settings.dev_files or settings.test_files)
+    if only_finishes(settings) and not (is_demo and settings.train) and not options.dry_run:
+        return finish(settings)
+    if is_demo:
         flags = demo.flags(settings) | arguments.flags
         arguments = replace(arguments, configs=[demo.RECIPE, *arguments.configs], flags=flags)
         settings = arguments.settings()
@@ -50,13 +54,13 @@ def launch(arguments: Arguments, options: CommandOptions) -> int:
 
 
 def _show_a_transcription(settings: Settings) -> None:
-    from ps_trainer.cli.using import open_recogniser
     from ps_trainer.data.manifest import read_manifests
 
     assert settings.export_dir
     row = read_manifests(settings.test_files)[0]
     command = shlex.join([_program(), "transcribe", "--export_dir", str(settings.export_dir), row.audio])
-    heard = open_recogniser(settings.export_dir).transcribe_file(row.audio)
+    with open_recogniser(Settings(export_dir=settings.export_dir)) as recogniser:
+        heard = recogniser.transcribe_file(row.audio)
     stop_request.check()
     console.say(
         f"\nThe export, on a voice that it has never heard:\n  {command}\n  said:  {row.text}\n  heard: {heard}"

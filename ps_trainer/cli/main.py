@@ -12,7 +12,7 @@ from ps_trainer.config.sources import validate
 from ps_trainer.errors import BadInput, Failure, Interrupted, exit_code_of, suggestion
 from ps_trainer.report import console
 
-_HELP = {"-h", "--help"}
+_HELP = {"-h", "--help", "--helpshort", "--helpfull"}
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -27,6 +27,8 @@ def main(words: Sequence[str] | None = None) -> int:
 def _dispatch(words: list[str]) -> int:
     if words == ["--version"]:
         return _show(f"ps-trainer {__version__}")
+    if words and words[0].startswith("-") and words[0] not in _HELP:
+        words = ["train", *words]  # DeepSpeech.py had no commands
     command = next((each for each in COMMANDS if words[: len(each.name.split())] == each.name.split()), None)
     if not words or _HELP.intersection(words):
         return _show(command_help(command) if command else overview())
@@ -43,6 +45,8 @@ def _run(command: Command, words: list[str]) -> int:
         extra = arguments.positional[command.positionals[-1] :]
         problem = f"Unexpected argument {extra[0]!r} (join a list with commas)" if extra else "Name at least one file"
         raise BadInput(f"{problem}. Usage: ps-trainer {command.name} {command.usage}")
+    for note in dict.fromkeys(arguments.notes):
+        console.write(sys.stderr, f"Note: {note}")
     options = validate(CommandOptions, arguments.given(COMMAND_OPTIONS))
     module, function = command.handler.split(":")
     exit_code: int = getattr(importlib.import_module(f"ps_trainer.cli.{module}"), function)(arguments, options)

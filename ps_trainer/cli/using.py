@@ -1,85 +1,108 @@
-"""`ps-trainer evaluate`, `export` and `transcribe`. Each needs only its folder."""
+"""`ps-trainer evaluate`, `export` and `transcribe`. Each needs only its folder, and writes nothing in it."""
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from ps_trainer.artifacts import exports
-from ps_trainer.artifacts.checkpoints import Checkpoints, Choice
+from ps_trainer.artifacts.checkpoints import Checkpoints
 from ps_trainer.cli.commands import CommandOptions
 from ps_trainer.cli.options import Arguments
 from ps_trainer.config import checks
-from ps_trainer.config.settings import Settings
+from ps_trainer.config.settings import ExportFormat, Settings
 from ps_trainer.data.audio import UnusableAudio
 from ps_trainer.errors import BadInput
 from ps_trainer.report import console
 from ps_trainer.report.results import describe_test
 from ps_trainer.roles.memory import explaining_out_of_memory
-from ps_trainer.storage.paths import Location
 from ps_trainer.tf_setup import start_tensorflow
 
 if TYPE_CHECKING:
     from ps_trainer.tasks.asr.saved_model import Recogniser
-    from ps_trainer.tasks.base import Task
 
 
 def evaluate(arguments: Arguments, options: CommandOptions) -> int:
     console.reserve_output_for_data()
-    settings = arguments.settings()
-    checks.require(settings, "checkpoint_dir", "test_files")
-    checks.check_files("--test_files", settings.test_files)
-    checks.check_writable_folder("--cache_dir", settings.cache_dir)
-    choice, task = _open_run(settings)
-    console.say(f"Evaluating {choice}")
-    with explaining_out_of_memory(None, settings, "test_batch_size"):
-        result = task.evaluate(choice.weights, task.corpus("test"), settings.test_batch_size)
-    console.write(sys.stdout, json.dumps(result.scores) if options.as_json else describe_test(*result))
-    return 0
+    settings = arguments.settings().model_copy(update={"export_dir": None, "one_shot_infer": None, "test": True})
+    checks.require(settings, "test_files")
+    return finish(settings, as_json=options.as_json)
 
 
-def export(arguments: Arguments, _options: CommandOptions) -> int:
-    settings = arguments.settings()
-    checks.require(settings, "checkpoint_dir", "export_dir")
-    checks.check_writable_folder("--export_dir", settings.export_dir)
-    assert settings.export_dir
-    choice, task = _open_run(settings)
-    exports.write_export(settings.export_dir, choice, task.save_model)
+def export(arguments: Arguments, options: CommandOptions) -> int:
+    settings = arguments.settings().model_copy(update={"test_files": [], "one_shot_infer": None})
+    checks.require(settings, "export_dir")
+    return finish(settings, export_format=options.format)
+
+
+def only_finishes(settings: Settings) -> bool:
+    """DeepSpeech tests and exports without training when it has no training set, or --notrain."""
+    has_an_end = settings.test_files or settings.export_dir or settings.one_shot_infer
+    has_weights = settings.checkpoint_dir or settings.load_checkpoint_dir
+    return not settings.train or bool(has_an_end and has_weights and not settings.train_files)
+
+
+def finish(settings: Settings, *, export_format: ExportFormat | None = None, as_json: bool = False) -> int:
+    """Whichever of the export, the test and --one_shot_infer the settings ask for."""
+    if not (folder := settings.load_checkpoint_dir or settings.checkpoint_dir):
+        raise BadInput("Missing --checkpoint_dir. See --help.")
+    checks.check_for_ending(settings)
+    has_test = settings.test and bool(settings.test_files)
+    if has_test or settings.dev_files:
+        checks.check_writable_folder("--cache_dir", settings.cache_dir)
+    if not any(map(Checkpoints.may_be_in, filter(None, (folder, settings.checkpoint_dir)))):
+        raise Checkpoints(folder).refusal()
+    start_tensorflow()
+    from ps_trainer.roles.ending import Ending
+    from ps_trainer.tasks.sources import open_run
+
+    settings, task, choice = open_run(settings)
+    with closing(task), explaining_out_of_memory(None, settings, "test_batch_size"):
+        formats = task.prepare_ending(export_format)
+        console.say(f"Using {choice}")
+        ending = Ending(settings, task, choice, task.corpus("dev") if settings.dev_files and task.calibrates else None)
+        if settings.export_dir:
+            ending.export(formats)
+        if has_test:
+            result = ending.test(task.corpus("test"))
+            text = json.dumps(result.scores) if as_json else describe_test(result.scores, result.worst, result.parts)
+            console.write(sys.stdout, text)
+        ending.show_one_clip()
     return 0
 
 
 def transcribe(arguments: Arguments, options: CommandOptions) -> int:
     """A file that cannot be read keeps its line, so that the output still lines up with the input."""
+    console.reserve_output_for_data()
     settings = arguments.settings()
     checks.require(settings, "export_dir")
-    assert settings.export_dir
-    recogniser = open_recogniser(settings.export_dir)
     exit_code = 0
-    for path in arguments.positional:
-        line: dict[str, str | None] = {"audio": path}
-        try:
-            line["text"] = recogniser.transcribe_file(path)
-        except UnusableAudio as problem:
-            console.error(f"{problem}. Check the file.")
-            line |= {"text": None, "error": str(problem)}
-            exit_code = BadInput.exit_code
-        console.write(sys.stdout, json.dumps(line) if options.as_json else line["text"] or "")
+    with open_recogniser(settings) as recogniser:
+        for path in arguments.positional:
+            line: dict[str, str | None] = {"audio": path}
+            try:
+                line["text"] = recogniser.transcribe_file(path)
+            except UnusableAudio as problem:
+                console.error(f"{problem}. Check the file.")
+                line |= {"text": None, "error": str(problem)}
+                exit_code = BadInput.exit_code
+            console.write(sys.stdout, json.dumps(line) if options.as_json else line["text"] or "")
     return exit_code
 
 
-def open_recogniser(folder: Location) -> "Recogniser":
-    exports.read_description(folder)
+@contextmanager
+def open_recogniser(settings: Settings) -> Iterator["Recogniser"]:
+    """It decodes as the export says, unless the settings say otherwise."""
+    folder = settings.export_dir
+    assert folder
+    decoder = exports.read_description(folder).get("decoder")
+    if decoder and "lm_binary_path" not in settings.model_fields_set:
+        path = folder / decoder["lm_binary_path"]
+        settings = Settings.model_validate({**decoder, **settings.given(), "lm_binary_path": path})
+    checks.check_language_model(settings.lm_binary_path)
     start_tensorflow()
     from ps_trainer.tasks.asr.saved_model import Recogniser
 
-    with exports.on_this_disk(folder) as local:
-        return Recogniser(local)
-
-
-def _open_run(settings: Settings) -> tuple[Choice, "Task"]:
-    assert settings.checkpoint_dir
-    choice = Checkpoints(settings.checkpoint_dir).choose(settings.load_evaluate)
-    start_tensorflow()
-    from ps_trainer.tasks.registry import create_task
-
-    state = choice.checkpoint.state
-    return choice, create_task(settings.with_stored(state.model), state.task)
+    with exports.on_this_disk(folder) as local, closing(Recogniser(local, settings)) as recogniser:
+        yield recogniser

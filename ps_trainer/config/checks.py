@@ -4,9 +4,12 @@ import io
 import os
 import secrets
 from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
 
 from ps_trainer.config.settings import Settings
-from ps_trainer.errors import BadInput
+from ps_trainer.errors import BadInput, missing_extra
+from ps_trainer.files import is_folder
 from ps_trainer.storage.paths import Location, ObjectPath
 
 
@@ -21,14 +24,36 @@ def check_for_worker(settings: Settings) -> None:
 def check_for_chief(settings: Settings) -> None:
     require(settings, "train_files", "checkpoint_dir")
     check_for_worker(settings)
-    check_files("--dev_files", settings.dev_files)
-    check_files("--test_files", settings.test_files)
-    check_writable_folder("--checkpoint_dir", settings.checkpoint_dir)
-    check_writable_folder("--export_dir", settings.export_dir)
-    if settings.early_stop and not settings.dev_files:
-        raise BadInput("--early_stop watches the dev loss, and there is no dev set. Give --dev_files.")
+    check_files("--metrics_files", settings.metrics_files)
+    check_for_ending(settings)
+    try:
+        check_writable_folder("--checkpoint_dir", settings.checkpoint_dir)
+    except BadInput as error:
+        if not isinstance(settings.checkpoint_dir, Path) or not any(settings.checkpoint_dir.glob("*.index")):
+            raise
+        raise BadInput(f"{error} To start from its weights, give this one as --load_checkpoint_dir.") from None
     if settings.load_evaluate == "best" and not settings.dev_files:
         raise BadInput("--load_evaluate best picks by dev score, and there is no dev set. Give --dev_files.")
+
+
+def check_for_ending(settings: Settings) -> None:
+    """What the tuning, export and test will need."""
+    for name in ("dev_files", "test_files", "alphabet_config_path", "one_shot_infer"):
+        paths = getattr(settings, name) or []
+        check_files(f"--{name}", paths if isinstance(paths, list) else [paths])
+    check_language_model(settings.lm_binary_path)
+    check_writable_folder("--export_dir", settings.export_dir)
+    if output := settings.test_output_file:
+        if isinstance(output, Path) and output.is_dir():
+            raise BadInput(f"--test_output_file: {output} is a folder. Name a file.")
+        check_writable_folder("--test_output_file", output.parent)
+
+
+def check_language_model(path: Location | None) -> None:
+    if path:
+        check_files("--lm_binary_path", [path])
+        if not find_spec("ctc_beam_decoder"):
+            raise missing_extra("lm", f"The language model {path}")
 
 
 def require(settings: Settings, *names: str) -> None:
@@ -40,7 +65,7 @@ def check_files(flag: str, paths: Iterable[Location]) -> None:
     for path in paths:
         try:
             if isinstance(path, ObjectPath):
-                path.stat()
+                is_folder(path) or path.stat()
             else:
                 os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))  # opening a pipe would wait for its writer
         except OSError as error:

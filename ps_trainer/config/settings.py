@@ -32,6 +32,10 @@ def _location(value: object) -> Location:
     return locate(value if is_url(value) else str(_expand_home(value)))
 
 
+def _nothing_if_empty(value: object) -> object:
+    return None if value == "" else value
+
+
 def _whole_number(value: object) -> object:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
@@ -45,6 +49,9 @@ Stored = Annotated[Location, PlainValidator(_location), PlainSerializer(str, str
 Paths = Annotated[list[Stored], BeforeValidator(_split_commas)]
 Hosts = Annotated[list[str], BeforeValidator(_split_commas)]
 Precision = Literal["float32", "bfloat16", "float16"]
+ExportFormat = Literal["savedmodel", "tflite", "deepspeech"]
+
+LONGEST_RECORDING_SECONDS = 4 * 3600
 
 
 class Group(BaseModel):
@@ -54,9 +61,16 @@ class Group(BaseModel):
 class DataSettings(Group):
     """Data"""
 
-    train_files: Paths = Field([], description="Manifests to train on, separated by commas.")
+    train_files: Paths = Field([], description="Manifests or corpus folders to train on, separated by commas.")
     dev_files: Paths = Field([], description="Manifests to validate on after each epoch.")
     test_files: Paths = Field([], description="Manifests to score the exported weights on.")
+    metrics_files: Paths = Field([], description="Manifests to score at each validation. They decide nothing.")
+    limit_train: int = Field(0, ge=0, description="Use only this many of the first training rows. 0 is all.")
+    limit_dev: int = Field(0, ge=0, description="The same for the dev set.")
+    limit_test: int = Field(0, ge=0, description="The same for the test set.")
+    max_duration: float = Field(
+        120.0, gt=0, le=LONGEST_RECORDING_SECONDS, description="Skip a training or dev clip of more seconds than this."
+    )
     alphabet_config_path: Stored | None = Field(
         None, description="Labels, one a line. Without it, the characters of the training text."
     )
@@ -79,6 +93,10 @@ class ModelSettings(Group):
     audio_sample_rate: int = Field(16000, ge=4000, le=192000, description="Audio is resampled to this rate, in Hz.")
     feature_win_len: float = Field(32.0, ge=5, le=1000, description="Length of a frame, in milliseconds.")
     feature_win_step: float = Field(20.0, ge=1, le=1000, description="Step between frames, in milliseconds.")
+    letter_case: Literal["keep", "lower", "upper", "fold"] = Field(
+        "keep", description="What to do with the transcripts' case. fold is Unicode's case folding."
+    )
+    punctuation: Literal["keep", "remove"] = Field("keep", description="remove keeps only apostrophes within words.")
 
     @model_validator(mode="before")
     @classmethod
@@ -91,18 +109,47 @@ class TrainingSettings(Group):
 
     epochs: int = Field(75, ge=1, description="The run's total, so the same command resumes and finishes it.")
     train_batch_size: int = Field(16, ge=1, description="Utterances in a batch, on each device.")
+    batch_frames: int | None = Field(
+        None,
+        ge=1,
+        description="Long clips go in smaller batches, of at most this many frames. Without it, 40 s a clip.",
+    )
     learning_rate: float = Field(0.001, gt=0, description="Adam's rate, at the schedule's peak.")
     lr_schedule: Literal["constant", "cosine"] = Field("constant", description="cosine falls to zero by the end.")
     warmup_epochs: float = Field(0.0, ge=0, description="The rate rises from zero over this many epochs.")
+    reduce_lr_on_plateau: bool = Field(False, description="Lower the rate when the dev loss no longer improves.")
+    plateau_epochs: int = Field(10, ge=1, description="A plateau is this many epochs with no fall of --es_min_delta.")
+    plateau_reduction: float = Field(0.1, gt=0, le=1, description="Each plateau multiplies the rate by this.")
     beta1: float = Field(0.9, ge=0, lt=1, description="Adam's decay of the first moment.")
     beta2: float = Field(0.999, ge=0, lt=1, description="Adam's decay of the second moment.")
     epsilon: float = Field(1e-8, gt=0, description="Adam's guard against division by zero.")
     clip_norm: float = Field(0.0, ge=0, description="Scale a gradient down to this norm. 0 is no limit.")
     dropout_rate: float = Field(0.05, ge=0, lt=1, description="Share of each hidden layer's outputs to drop.")
+    dropout_rate2: float | None = Field(None, ge=0, lt=1, description="deepspeech: another share for layer 2.")
+    dropout_rate3: float | None = Field(None, ge=0, lt=1, description="deepspeech: another share for layer 3.")
+    dropout_rate6: float | None = Field(None, ge=0, lt=1, description="deepspeech: another share after the LSTM.")
     random_seed: int = Field(4568, ge=0, lt=2**63, description="Seeds the weights, the batches and dropout.")
     precision: Literal["auto", Precision] = Field(
         "auto", description="auto is float16 on a GPU with tensor cores, and bfloat16 on a CPU where it is faster."
     )
+
+
+class StartSettings(Group):
+    """Where a run starts, and what it does"""
+
+    load_checkpoint_dir: Stored | None = Field(
+        None, description="A run of ps-trainer, DeepSpeech or Coqui STT whose weights a new run starts from."
+    )
+    load_train: Literal["auto", "best", "last", "init"] = Field(
+        "auto", description="Which of those weights. auto is the last, and init is none."
+    )
+    drop_source_layers: int = Field(
+        0, ge=0, le=5, description="Start this many of their last layers afresh. A new alphabet needs at least 1."
+    )
+    more_epochs: int | None = Field(None, ge=1, description="In place of --epochs: this many beyond those completed.")
+    train: bool = Field(True, description="Off, or with no --train_files, the checkpoint is only tested and exported.")
+    test: bool = Field(True, description="Off, --test_files is not scored.")
+    one_shot_infer: Stored | None = Field(None, description="An audio file to transcribe at the end.")
 
 
 class SchemeSettings(Group):
@@ -135,10 +182,35 @@ class EvaluationSettings(Group):
     dev_batch_size: int = Field(16, ge=1, description="Utterances in a batch of the dev set.")
     test_batch_size: int = Field(16, ge=1, description="Utterances in a batch of the test set.")
     best_by: Literal["loss", "wer", "cer"] = Field("loss", description="The dev score that picks the best epoch.")
+    validation_step: int = Field(1, ge=0, description="Validate after every this many epochs. 0 is never.")
     early_stop: bool = Field(False, description="Stop when the dev loss no longer improves.")
     es_epochs: int = Field(25, ge=1, description="Early stopping waits this many epochs for an improvement.")
     es_min_delta: float = Field(0.05, ge=0, description="A smaller fall in the dev loss is no improvement.")
+    es_steps: int | None = Field(
+        None, ge=2, description="Stop by DeepSpeech's older rule instead, on this many of the last dev losses."
+    )
+    es_mean_th: float = Field(0.5, ge=0, description="The older rule: a loss this near the others' mean is flat.")
+    es_std_th: float = Field(0.5, ge=0, description="The older rule: and their deviation must be below this.")
     report_count: int = Field(5, ge=0, description="How many of the worst test samples to show.")
+    test_output_file: Stored | None = Field(None, description="A JSON file for every test sample's result.")
+
+
+class DecoderSettings(Group):
+    """Language model"""
+
+    lm_binary_path: Annotated[Stored | None, BeforeValidator(_nothing_if_empty)] = Field(
+        None, description="A KenLM model, ARPA or binary, or a DeepSpeech .scorer. Without it, decoding is greedy."
+    )
+    lm_unit: Literal["auto", "word", "character"] = Field(
+        "auto", description="What the model's entries are. auto goes by its vocabulary."
+    )
+    lm_alpha: float | None = Field(None, ge=0, description="The model's weight. Without it, it is tuned on dev.")
+    lm_beta: float | None = Field(None, description="A bonus for each of its entries. Without it, it is tuned on dev.")
+    lm_alpha_max: float = Field(5.0, gt=0, description="Tuning tries --lm_alpha from 0 to this.")
+    lm_beta_max: float = Field(5.0, gt=0, description="Tuning tries --lm_beta up to this far from 0, either way.")
+    beam_width: int = Field(128, ge=1, le=100_000, description="How many hypotheses the search keeps.")
+    cutoff_top_n: int = Field(40, ge=1, description="The search tries only this many labels at each frame.")
+    cutoff_prob: float = Field(1.0, gt=0, le=1, description="And only those that make up this much probability.")
 
 
 class OutputSettings(Group):
@@ -151,6 +223,28 @@ class OutputSettings(Group):
         "auto", description="The checkpoint to test and export. auto is the best on dev, or the last with no dev set."
     )
     export_dir: Stored | None = Field(None, description="Where the chief writes the SavedModel.")
+    export_tflite: bool = Field(
+        False, description="Export for LiteRT too: for deepspeech, the file that its clients load."
+    )
+    export_file_name: str = Field(
+        "output_graph", pattern=r"^\w[\w.+ -]*$", description="Of the files for DeepSpeech's clients, less the suffix."
+    )
+    export_beam_width: int = Field(500, ge=1, le=100_000, description="The beam width that those clients start with.")
+    n_steps: int = Field(16, ge=1, le=256, description="How many frames those clients process at a time.")
+
+
+class CardSettings(Group):
+    """Model card (text that export.json holds)"""
+
+    export_model_name: str | None = Field(None, description="The model's name.")
+    export_model_version: str | None = Field(None, description="Its version.")
+    export_description: str | None = Field(None, description="What it is, and what it was trained on.")
+    export_language: str | None = Field(None, description="Its language.")
+    export_license: str | None = Field(None, description="Its licence.")
+    export_author_id: str | None = Field(None, description="Its author.")
+    export_contact_info: str | None = Field(None, description="How to reach the author.")
+    export_min_ds_version: str | None = Field(None, description="The oldest DeepSpeech client that it is meant for.")
+    export_max_ds_version: str | None = Field(None, description="The newest.")
 
 
 class ClusterSettings(Group):
@@ -180,7 +274,16 @@ class ClusterSettings(Group):
 
 
 class Settings(
-    ClusterSettings, OutputSettings, EvaluationSettings, SchemeSettings, TrainingSettings, ModelSettings, DataSettings
+    ClusterSettings,
+    CardSettings,
+    OutputSettings,
+    DecoderSettings,
+    EvaluationSettings,
+    SchemeSettings,
+    StartSettings,
+    TrainingSettings,
+    ModelSettings,
+    DataSettings,
 ):
     def values_of(self, *groups: type[Group]) -> dict[str, Any]:
         """The groups' values, as JSON types."""
@@ -188,15 +291,22 @@ class Settings(
 
     def with_stored(self, values: dict[str, Any]) -> Self:
         """These settings, overridden by the ones that a checkpoint or an export was made with."""
-        return self.model_validate({**self.model_dump(), **values})
+        return self.model_validate({**self.given(), **values})
+
+    def given(self) -> dict[str, Any]:
+        """The values that are not there by default."""
+        return self.model_dump(include=self.model_fields_set)
 
 
 GROUPS: tuple[type[Group], ...] = (
     DataSettings,
     ModelSettings,
     TrainingSettings,
+    StartSettings,
     SchemeSettings,
     EvaluationSettings,
+    DecoderSettings,
     OutputSettings,
+    CardSettings,
     ClusterSettings,
 )

@@ -8,9 +8,10 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from ps_trainer.errors import BadInput, check_format_version, suggestion
-from ps_trainer.files import text_lines
+from ps_trainer.text_files import whole_text
 
 FORMAT_VERSION = 1
+DEEPEST_NESTING = 20
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -54,19 +55,29 @@ def validate(schema: type[Schema], given: Mapping[str, Given]) -> Schema:
 
 
 def _entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:
-    text = "".join(line.replace(":\xa0", ": ", 1) for line in text_lines(path))  # as pasted from a web page
+    text = whole_text(path).replace(":\xa0", ": ")  # as pasted from a web page
     try:
+        _check_nesting(path, text)
         root = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise BadInput(f"{path}, line {line}: not valid YAML ({error.problem}). Write `key: value` lines.") from None
-    except (yaml.YAMLError, RecursionError):
+    except yaml.YAMLError:
         raise BadInput(f"{path} is not a YAML file of settings. Write `key: value` lines.") from None
     if root is None:
         return []
     if not isinstance(root, yaml.MappingNode) or not all(isinstance(key, yaml.ScalarNode) for key, _ in root.value):
         raise BadInput(f"{path}, line {root.start_mark.line + 1}: expected `key: value` lines.")
     return list(root.value)
+
+
+def _check_nesting(path: Path, text: str) -> None:
+    depth = 0
+    for event in yaml.parse(text, Loader=yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > DEEPEST_NESTING:
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            raise BadInput(f"{path}, line {line}: nested more than {DEEPEST_NESTING} deep. Write `key: value` lines.")
 
 
 def _plain_value(node: yaml.Node, place: str) -> object:

@@ -1,28 +1,24 @@
 """Audio files as mono float samples at one rate, and their division into frames."""
 
 import io
-import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import IO, Self
 
 import numpy as np
-import soundfile
 import soxr
-from numpy.typing import NDArray
 
-from ps_trainer.config.settings import ModelSettings
-from ps_trainer.errors import BadInput
-from ps_trainer.storage.paths import locate
+from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS, ModelSettings
+from ps_trainer.data.decoders import Floats, Recording, UnusableAudio, open_recording
+from ps_trainer.data.rows import WHOLE, Part
+from ps_trainer.report import console
+from ps_trainer.storage.paths import ObjectPath, locate
 
-Floats = NDArray[np.float32]
+__all__ = ["Floats", "Framing", "UnusableAudio", "decode", "load_audio", "opened", "too_long", "unreadable"]
 
-_BLOCK_FRAMES = 1 << 18
-_HEADER_SLIP_BYTES = 512  # some recorders count their header as audio
-_UNKNOWN_LENGTH_FROM = 0x7FFF0000  # what a program that writes to a pipe puts in the header
-
-
-class UnusableAudio(BadInput):
-    """This one file cannot be used; a corpus skips it."""
+_OVERRUN_SECONDS = 0.5  # as in Kaldi, a part may end this far past its recording
+_RATES = range(1000, 768_001)
 
 
 @dataclass(frozen=True)
@@ -43,13 +39,22 @@ class Framing:
         return 1 + max(0, samples - self.window) // self.step
 
 
-def load_audio(path: str, sample_rate: int) -> Floats:
-    return decode(read_bytes(path), path, sample_rate)
+def load_audio(path: str, sample_rate: int, part: Part = WHOLE, longest: float = LONGEST_RECORDING_SECONDS) -> Floats:
+    with opened(path, part) as file:
+        return decode(file, path, sample_rate, part, longest)
 
 
-def read_bytes(path: str) -> bytes:
+@contextmanager
+def opened(path: str, part: Part) -> Iterator[IO[bytes]]:
     try:
-        return locate(path).read_bytes()
+        location = locate(path)
+        if isinstance(location, ObjectPath) and part == WHOLE:
+            yield io.BytesIO(location.read_bytes())  # in one request
+        elif isinstance(location, ObjectPath) or location.is_file() or not location.exists():
+            with location.open("rb") as file:
+                yield file
+        else:
+            raise UnusableAudio(f"{path} is a folder, a pipe or a device, and not a file")
     except OSError as error:
         raise unreadable(path, error) from None
 
@@ -58,35 +63,44 @@ def unreadable(path: str, error: OSError) -> UnusableAudio:
     return UnusableAudio(f"cannot read {path}: {error.strerror}")
 
 
-def decode(content: bytes, path: str, sample_rate: int) -> Floats:
+def too_long(path: str, longest: float) -> UnusableAudio:
+    fix = "split it" if longest >= LONGEST_RECORDING_SECONDS else "split it, or raise --max_duration"
+    return UnusableAudio(f"{path} is longer than {console.duration(longest)}; {fix}")
+
+
+def decode(file: IO[bytes], path: str, sample_rate: int, part: Part, longest: float) -> Floats:
     """The format is recognised from the content, whatever the file is called."""
-    blocks = []
-    try:
-        with soundfile.SoundFile(io.BytesIO(content)) as file:
-            # In blocks, because a header's length can be missing or absurd.
-            while len(block := file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
-                blocks.append(block.mean(axis=1))
-            if _is_cut_short(file, content, sum(map(len, blocks))):
-                raise UnusableAudio(f"{path} is cut short")
-    except soundfile.LibsndfileError as error:
-        reason = error.error_string.removeprefix("Error : ").rstrip(".")
-        raise UnusableAudio(f"{path} is not whole WAV, FLAC, MP3 or Ogg audio ({reason})") from None
-    samples: Floats = np.concatenate(blocks) if blocks else np.zeros(0, np.float32)
-    if not np.isfinite(samples).all():
-        raise UnusableAudio(f"{path} holds samples that are not numbers")
-    if file.samplerate != sample_rate:
-        samples = soxr.resample(samples, file.samplerate, sample_rate)
+    with open_recording(file, path, part.byte_offset) as recording:
+        if recording.rate not in _RATES:
+            raise UnusableAudio(f"{path} has a damaged header: its rate is {recording.rate} Hz")
+        blocks = _mono_blocks(recording, path, part, longest)
+        if recording.rate != sample_rate:
+            blocks = _resampled(blocks, recording.rate, sample_rate)
+        samples: Floats = np.concatenate([np.zeros(0, np.float32), *blocks])
     if not len(samples):
-        raise UnusableAudio(f"{path} holds no audio")
+        raise UnusableAudio(f"{path} holds no audio" + (f" from {part.start:g} s on" if part.start else ""))
     return samples
 
 
-def _is_cut_short(file: soundfile.SoundFile, content: bytes, frames_read: int) -> bool:
-    """libsndfile reads these as far as they go, but their transcripts would no longer match."""
-    if file.format == "MP3":  # only one with such a tag declares its length
-        return bool(re.search(b"Xing|Info", content[:4096])) and frames_read < 0.95 * file.frames
-    if file.format == "OGG":  # its last page is not as long as the page's own table says
-        page = content[content.rfind(b"OggS") :]
-        return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
-    sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-    return bool(sizes and int(sizes[2]) + _HEADER_SLIP_BYTES < int(sizes[1]) < _UNKNOWN_LENGTH_FROM)
+def _mono_blocks(recording: Recording, path: str, part: Part, longest: float) -> Iterator[Floats]:
+    rate, count = recording.rate, 0
+    first = round(part.start * rate)
+    wanted = None if part.end is None else round(part.end * rate) - first
+    if min(recording.declared_frames - first, np.inf if wanted is None else wanted) > longest * rate:
+        raise too_long(path, longest)
+    for block in recording.blocks(first, wanted):
+        if (count := count + len(block)) > longest * rate:
+            raise too_long(path, longest)
+        if (part.channel or 0) >= block.shape[1]:
+            raise UnusableAudio(f"{path} has no channel {part.channel}; they count from 0")
+        if not np.isfinite(block).all():
+            raise UnusableAudio(f"{path} holds samples that are not numbers")
+        yield block.mean(axis=1) if part.channel is None and block.shape[1] > 1 else block[:, part.channel or 0].copy()
+    if wanted is not None and wanted - count >= _OVERRUN_SECONDS * rate:
+        raise UnusableAudio(f"{path} ends before the clip does, which is at {part.end:g} s")
+
+
+def _resampled(blocks: Iterator[Floats], rate: int, new_rate: int) -> Iterator[Floats]:
+    stream = soxr.ResampleStream(rate, new_rate, 1)
+    yield from map(stream.resample_chunk, blocks)
+    yield stream.resample_chunk(np.zeros(0, np.float32), last=True)

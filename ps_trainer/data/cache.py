@@ -15,8 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS
 from ps_trainer.data import audio
 from ps_trainer.data.audio import Floats, Framing
+from ps_trainer.data.rows import WHOLE, Part
 from ps_trainer.errors import Failure
 from ps_trainer.files import atomic_write
 from ps_trainer.storage.paths import ObjectPath, is_url
@@ -24,6 +26,7 @@ from ps_trainer.storage.paths import ObjectPath, is_url
 FORMAT_VERSION = 1
 
 _HEADER = struct.Struct("<qqqq8s")  # the audio's size, mtime and ctime; its samples; a digest of its bytes
+_DIGESTED_OF_A_PART = 1 << 16  # bytes
 
 
 class Measured(NamedTuple):
@@ -46,25 +49,29 @@ class FeatureCache:
         recipe = json.dumps([FORMAT_VERSION, features.name, features.width, asdict(features.framing)])
         self._folder = root / f"{features.name}-{_digest(recipe.encode()).hex()}"
 
-    def measure(self, path: str) -> Measured:
+    def measure(self, path: str, part: Part = WHOLE, longest: float = LONGEST_RECORDING_SECONDS) -> Measured:
         """The clip's length and digest, after making sure that its features are stored."""
-        return self._stored(path) or self._store(path)[0]
+        measured = self._stored(path, part) or self._store(path, part, longest)[0]
+        if measured.samples > longest * self._features.framing.sample_rate + 1:
+            raise audio.too_long(path, longest)
+        return measured
 
-    def read(self, path: str) -> Floats:
-        if self._stored(path, trusted=is_url(path)):  # asking the bucket at each step would slow training
+    def read(self, path: str, part: Part = WHOLE) -> Floats:
+        if self._stored(path, part, trusted=is_url(path)):  # asking the bucket at each step would slow training
             try:
-                return np.fromfile(self._entry(path), "<f4", offset=_HEADER.size).reshape(-1, self._features.width)
+                frames = np.fromfile(self._entry(path, part), "<f4", offset=_HEADER.size)
+                return frames.reshape(-1, self._features.width)
             except FileNotFoundError:
                 pass  # the cache may be cleared at any time
-        return self._store(path)[1]
+        return self._store(path, part, LONGEST_RECORDING_SECONDS)[1]
 
-    def _entry(self, path: str) -> Path:
-        name = hashlib.blake2b(os.fsencode(path), digest_size=16).hexdigest()
+    def _entry(self, path: str, part: Part) -> Path:
+        name = hashlib.blake2b(os.fsencode(path) + _label(part), digest_size=16).hexdigest()
         return self._folder / f"{name[:2]}/{name[2:]}"
 
-    def _stored(self, path: str, *, trusted: bool = False) -> Measured | None:
+    def _stored(self, path: str, part: Part, *, trusted: bool = False) -> Measured | None:
         try:
-            with self._entry(path).open("rb", buffering=0) as entry:
+            with self._entry(path, part).open("rb", buffering=0) as entry:
                 *stamp, samples, digest = _HEADER.unpack(entry.read(_HEADER.size))
                 size = os.fstat(entry.fileno()).st_size
         except (OSError, struct.error):
@@ -72,15 +79,18 @@ class FeatureCache:
         whole = size == _HEADER.size + 4 * self._features.width * self._features.framing.frames(samples)
         return Measured(samples, digest) if whole and (trusted or stamp == _stamp(path)) else None
 
-    def _store(self, path: str) -> tuple[Measured, Floats]:
+    def _store(self, path: str, part: Part, longest: float) -> tuple[Measured, Floats]:
         stamp = _stamp(path)  # taken first, so that a change during the reading is seen next time
-        content = audio.read_bytes(path)
-        samples = audio.decode(content, path, self._features.framing.sample_rate)
+        with audio.opened(path, part) as file:
+            samples = audio.decode(file, path, self._features.framing.sample_rate, part, longest)
+            # A recording of hours may hold thousands of parts, so its start stands for it.
+            file.seek(part.byte_offset)
+            digest = _digest(file.read(-1 if part == WHOLE else _DIGESTED_OF_A_PART) + _label(part))
         frames = self._features.compute(samples)
         if not np.isfinite(frames).all():
             raise audio.UnusableAudio(f"{path} holds samples far outside the range -1 to 1")
-        measured = Measured(len(samples), _digest(content))
-        entry = self._entry(path)
+        measured = Measured(len(samples), digest)
+        entry = self._entry(path, part)
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(entry, durable=False) as file:
@@ -93,6 +103,10 @@ class FeatureCache:
                 "Make room there, or choose another --cache_dir."
             ) from None
         return measured, frames
+
+
+def _label(part: Part) -> bytes:
+    return b"" if part == WHOLE else b"\0" + json.dumps(part).encode()
 
 
 def _stamp(path: str) -> list[int]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ps_trainer.data.audio import Framing, UnusableAudio
 from ps_trainer.data.cache import Measured
-from ps_trainer.data.manifest import Row
+from ps_trainer.data.rows import Part, Row
 from ps_trainer.errors import BadInput
 from ps_trainer.processes import stop_request, usable_cores
 from ps_trainer.report.progress import progress_bar
@@ -23,7 +23,7 @@ from ps_trainer.storage.paths import is_url
 _CHUNK_ROWS = 32
 _THREADS_FOR_A_BUCKET = 10  # which mostly wait, and as many as a client keeps connections
 
-Measure = Callable[[str], Measured]
+Measure = Callable[[str, Part], Measured]
 Objection = Callable[[Row, int], str | None]  # why a row with this many frames cannot be used
 
 
@@ -63,7 +63,7 @@ def index_corpus(title: str, rows: Sequence[Row], framing: Framing, measure: Mea
         row = rows[index]
         try:
             if row.problem is None:
-                samples[index], digests[index] = measure(row.audio)
+                samples[index], digests[index] = measure(row.audio, row.part)
             reason = row.problem or objection(row, framing.frames(int(samples[index])))
         except UnusableAudio as error:
             reason = str(error)

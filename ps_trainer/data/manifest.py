@@ -1,124 +1,104 @@
-"""DeepSpeech's CSV manifests. Every field stays text."""
+"""Reading a corpus, whose layout is recognised from its content."""
 
-import csv
 import itertools
-import os
-import re
-import unicodedata
-from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
+from ps_trainer.config import wav2letter_flags
+from ps_trainer.config.settings import ModelSettings, Settings
+from ps_trainer.data.formats import folders, json_lines, kaldi, lists, tables
+from ps_trainer.data.rows import Row, Split
+from ps_trainer.data.transcripts import fold
 from ps_trainer.errors import BadInput
-from ps_trainer.files import text_lines
-from ps_trainer.storage.paths import Location, ObjectPath, is_url
+from ps_trainer.files import files_below, is_file, is_folder
+from ps_trainer.processes import stop_request
+from ps_trainer.report.progress import progress_bar
+from ps_trainer.storage.paths import Location, locate
+from ps_trainer.text_files import text_lines
 
-_AUDIO, _TEXT = "wav_filename", "transcript"
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN_LINES = 20
-_MOST_LINES_IN_A_FIELD = 20
-_A_CLIP = re.compile(r"\.(wav|flac|mp3|ogg|opus)\b", re.IGNORECASE)
+_OPENING_LINES = 50
+_CHUNK_ROWS = 1000
+_SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    manifest: Location
-    line: int
-    audio: str
-    text: str
-    problem: str | None = None  # why the row itself cannot be read
+def read_set(settings: Settings, split: Split) -> list[Row]:
+    """The rows that the settings name, with their text folded."""
+    paths = getattr(settings, f"{split}_files")
+    scored_apart = split != "train" and len(paths) > 1
+    rows = (
+        replace(row, origin=origin) if scored_apart else row
+        for path, origin in zip(paths, map(str, paths), strict=True)
+        for row in read_corpus(path, split)
+    )
+    return collect(itertools.islice(rows, getattr(settings, f"limit_{split}", 0) or None), settings)
 
 
 def read_manifests(paths: Iterable[Location]) -> list[Row]:
-    return [row for path in paths for row in _read_rows(path)]
+    return [row for path in paths for row in read_corpus(path)]
 
 
-def _read_rows(path: Location) -> Iterator[Row]:
-    lines = text_lines(path)
-    header_line, separator, columns = _find_header(path, lines)
-    audio_column, text_column = columns.index(_AUDIO), columns.index(_TEXT)
-    folder = path.parent if isinstance(path, ObjectPath) else path.absolute().parent
-    for line, fields in _records(enumerate(lines, header_line + 1), separator):
-        if fields is None:
-            yield Row(path, line, "", "", 'a quote is never closed; close it, and write a quote within quotes as ""')
-        elif not any(field.strip() for field in fields) or _column_names(fields) == columns:
-            continue  # an empty row, or the header again where files were joined
-        elif problem := _problem(fields, len(columns), audio_column, text_column):
-            yield Row(path, line, "", "", problem)
-        else:
-            yield Row(path, line, _locate(folder, fields[audio_column].strip()), _tidy(fields[text_column]))
+def collect(rows: Iterable[Row], settings: ModelSettings) -> list[Row]:
+    """Folds their text, and shows the count while a long manifest is read."""
+    if (settings.letter_case, settings.punctuation) != ("keep", "keep"):
+        rows = (replace(row, text=fold(row.text, settings)) for row in rows)
+    rows = iter(rows)
+    collected: list[Row] = []
+    with progress_bar("Reading rows", None) as advance:
+        while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
+            collected += chunk
+            advance(len(chunk))
+            stop_request.check()
+    return collected
 
 
-def _find_header(path: Location, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(itertools.islice(lines, _HEADER_WITHIN_LINES), 1):
-        for separator in _SEPARATORS:
-            columns = _column_names(line.split(separator))
-            if _AUDIO in columns and _TEXT in columns:
-                if max(columns.count(_AUDIO), columns.count(_TEXT)) > 1:
-                    raise BadInput(f"{path}, line {number}: a column is named twice. Keep one {_AUDIO}, one {_TEXT}.")
-                return number, separator, columns
+def read_corpus(path: Location, split: Split | None = None) -> Iterator[Row]:
+    """Where the path holds several sets, that one, or else all."""
+    splits = _SPLITS if split is None else ("dev" if split == "metrics" else split,)
+    return _read_folder(path, splits) if is_folder(path) else _read_file(path, splits)
+
+
+def _read_file(path: Location, splits: tuple[Split, ...]) -> Iterator[Row]:
+    opening = list(itertools.islice(text_lines(path), _OPENING_LINES))
+    if header := tables.find_header(path, opening):
+        return tables.read(path, header)
+    if json_lines.recognises(opening):
+        return json_lines.read(path)
+    if kaldi.recognises(path):
+        return kaldi.read(path.parent)
+    if folders.is_librispeech(path.name):
+        return folders.read_librispeech(path)
+    if wav2letter_flags.recognises(opening):
+        named = wav2letter_flags.sets_in(path)
+        return (row for split in splits for name in named.get(split, []) for row in lists.read(locate(name)))
+    if lists.recognises(opening):
+        return lists.read(path)
     raise BadInput(
-        f"{path}: no header names the columns {_AUDIO} and {_TEXT}. "
-        f"Make its first line {_AUDIO},wav_filesize,{_TEXT} (the size is optional)."
+        f"{path}: no header names the columns wav_filename and transcript, and it is no manifest of Common Voice, NeMo "
+        "or wav2letter. Make its first line wav_filename,wav_filesize,transcript (the size is optional)."
     )
 
 
-def _column_names(fields: list[str]) -> list[str]:
-    names = [field.strip('\ufeff\xa0" \t\n').lower().replace(" ", "_").replace("-", "_") for field in fields]
-    while names and not names[-1]:
-        names.pop()
-    return names
+def _read_folder(folder: Location, splits: tuple[Split, ...]) -> Iterator[Row]:
+    if is_file(folder / kaldi.RECORDINGS):
+        return kaldi.read(folder)
+    if sets := _sets_in(folder):
+        if len(splits) == 1 and splits[0] not in sets:
+            raise BadInput(f"{folder} has no {splits[0]} set, only {' and '.join(sets)}. Name the one to use.")
+        return (row for split in splits if split in sets for row in read_corpus(sets[split]))
+    names = files_below(folder)
+    if chapters := [name for name in names if folders.is_librispeech(name)]:
+        return (row for name in chapters for row in folders.read_librispeech(folder / name))
+    if folders.is_thchs(folder, names):
+        return folders.read_thchs(folder, names)
+    raise BadInput(
+        f"{folder} is not a folder of Common Voice (train.tsv), LibriSpeech (*.trans.txt), Kaldi (wav.scp) or "
+        "THCHS-30 (*.wav.trn). Name such a folder, or a manifest."
+    )
 
 
-def _records(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str] | None]]:
-    """Each record with its first line; None where a quote is left open.
-
-    Quotes may hold line breaks, but never a line that names an audio file: a stray quote must not swallow other rows.
-    """
-    ahead: deque[tuple[int, str]] = deque()
-    while first := ahead.popleft() if ahead else next(lines, None):
-        number, text = first
-        fields = _split(text, separator)
-        if fields is None:
-            ahead.extend(itertools.islice(lines, _MOST_LINES_IN_A_FIELD - len(ahead)))
-            for used, (_, more) in enumerate(itertools.takewhile(lambda line: not _A_CLIP.search(line[1]), ahead), 1):
-                text += more
-                if (fields := _split(text, separator)) is not None:
-                    ahead = deque(itertools.islice(ahead, used, None))
-                    break
-        yield number, fields
-
-
-def _split(text: str, separator: str) -> list[str] | None:
-    if '"' in text:
-        try:
-            return next(csv.reader([text.rstrip(" \n")], delimiter=separator, skipinitialspace=True, strict=True))
-        except csv.Error as error:
-            if "end of data" in str(error):
-                return None
-    return text.rstrip("\n").split(separator)  # any quotes here are part of the text
-
-
-def _problem(fields: list[str], width: int, audio_column: int, text_column: int) -> str | None:
-    if len(fields) <= max(audio_column, text_column):
-        return f"the row has {len(fields)} of the header's {width} fields; fill in the others"
-    if any(field.strip() for field in fields[width:]):
-        return f"the row has {len(fields)} fields and the header {width}; quote a field that holds the separator"
-    if not fields[audio_column].strip():
-        return f"{_AUDIO} is empty"
-    return None if fields[text_column].strip() else "the transcript is empty"
-
-
-def _tidy(text: str) -> str:
-    """An accent typed as a character of its own, as macOS does, is the same text as the accented letter."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
-def _locate(folder: Location, name: str) -> str:
-    if is_url(name):
-        return name
-    if isinstance(folder, ObjectPath):
-        return name if name.startswith("/") else str(folder / name.replace("\\", "/"))
-    # Paths stay strings: a million Path objects cost several times the memory.
-    path = os.path.join(folder, name)  # noqa: PTH118
-    return path.replace("\\", "/") if "\\" in name and not os.path.exists(path) else path  # noqa: PTH110
+def _sets_in(folder: Location) -> dict[Split, Location]:
+    """Manifests or folders that are named after their sets."""
+    for suffix, exists in ((".tsv", is_file), (".csv", is_file), ("", is_folder)):
+        if sets := {split: path for split in _SPLITS if exists(path := folder / f"{split}{suffix}")}:
+            return sets
+    return {}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ps_trainer.cluster.spec import is_host
 from ps_trainer.errors import BadInput
-from ps_trainer.files import text_lines
+from ps_trainer.text_files import whole_text
 
 _LINE = re.compile(
     r"(?P<host>\S+)(?:\s+slots\s*=\s*(?P<slots>[0-9]+)|\s+max[_-]slots\s*=\s*[0-9]+)*",
@@ -40,5 +40,5 @@ def read_hostfile(path: Path) -> list[str]:
 
 
 def _entries(path: Path) -> list[tuple[int, str]]:
-    lines = ((number, line.partition("#")[0].strip()) for number, line in enumerate(text_lines(path), 1))
+    lines = ((number, line.partition("#")[0].strip()) for number, line in enumerate(whole_text(path).split("\n"), 1))
     return [(number, text) for number, text in lines if text]

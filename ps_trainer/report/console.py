@@ -1,9 +1,11 @@
 """Lines for the user. Printing never ends a run."""
 
 import io
+import os
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from ps_trainer.errors import Interrupted
@@ -65,6 +67,22 @@ def write(stream: TextIO, message: str, prefix: str = "") -> None:
     with _lock, suppress(OSError):  # a closed pipe, a full disk
         stream.write("".join(f"{prefix}{line}\n" for line in message.split("\n")))
         stream.flush()
+
+
+@contextmanager
+def muting_libraries() -> Iterator[None]:
+    """Drops what native code writes to standard error, while our own lines still get there."""
+    ours, descriptor = sys.stderr, os.dup(2)
+    with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as real, open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        with _lock:
+            sys.stderr = real if ours is sys.__stderr__ else ours
+            os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            with _lock:
+                os.dup2(descriptor, 2)
+                sys.stderr = ours
 
 
 def count(number: int, noun: str) -> str:

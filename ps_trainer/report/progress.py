@@ -19,8 +19,8 @@ def activity() -> str:
 
 
 @contextmanager
-def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each amount done."""
+def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each amount done. The total is None where it is not known."""
     done = 0
 
     with _live(title, total) if console.has_own_terminal() else _lines(total) as show:
@@ -29,14 +29,16 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
             global _activity
             nonlocal done
             done += amount
-            _activity = f"{title} [{'#' * (_WIDTH * done // total):.<{_WIDTH}}] {done:,}/{total:,}"
+            _activity = f"{title}: {done:,}"
+            if total:
+                _activity = f"{title} [{'#' * (_WIDTH * done // total):.<{_WIDTH}}] {done:,}/{total:,}"
             show(done)
 
         yield advance
 
 
 @contextmanager
-def _live(title: str, total: int) -> Iterator[Callable[[int], None]]:
+def _live(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -47,7 +49,7 @@ def _live(title: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 @contextmanager
-def _lines(total: int) -> Iterator[Callable[[int], None]]:
+def _lines(total: int | None) -> Iterator[Callable[[int], None]]:
     next_line, shown = monotonic() + _FIRST_LINE_SECONDS, False
 
     def show(done: int) -> None:

@@ -9,17 +9,25 @@ from ps_trainer.report import console
 def describe_scores(scores: Mapping[str, float | None]) -> str:
     """`loss 1.234, WER 5.00%`: every score but the loss is a rate."""
     return ", ".join(
-        f"loss {value:.3f}" if name == "loss" else f"{name.upper()} {value:.2%}"
+        f"loss {value:.3f}" if name == "loss" else f"{name.upper().replace('GREEDY_', 'greedy ')} {value:.2%}"
         for name, value in scores.items()
         if name != "samples" and value is not None
     )
 
 
-def describe_test(scores: Mapping[str, float | None], worst: Sequence[Mapping[str, Any]]) -> str:
+def describe_parts(parts: Mapping[str, Mapping[str, float | None]]) -> list[str]:
+    return [f"  {name}: {describe_scores(scores)}" for name, scores in parts.items()]
+
+
+def describe_test(
+    scores: Mapping[str, float | None],
+    worst: Sequence[Mapping[str, Any]],
+    parts: Mapping[str, Mapping[str, float | None]],
+) -> str:
     lines = ["The worst samples:"] if worst else []
     for sample in worst:
         rates = {name: value for name, value in sample.items() if isinstance(value, float)}
         lines.append(f"  {sample['audio']}: {describe_scores(rates)}")
         lines += [f"    {name + ':':<12}{value!r}" for name, value in sample.items() if name not in (*rates, "audio")]
     lines.append(f"Test on {console.count(int(scores['samples'] or 0), 'clip')}: {describe_scores(scores)}")
-    return "\n".join(lines)
+    return "\n".join(lines + describe_parts(parts))

@@ -1,6 +1,7 @@
 """The chief schedules the work, and alone checkpoints, evaluates and exports."""
 
 from contextlib import closing
+from functools import partial
 
 import tensorflow as tf
 
@@ -11,14 +12,17 @@ from ps_trainer.artifacts.state import Arrays
 from ps_trainer.cluster.spec import CHIEF, Cluster
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.corpus import Corpus
+from ps_trainer.data.rows import Split
 from ps_trainer.errors import StartAgain
 from ps_trainer.processes import stop_request
 from ps_trainer.report import console
-from ps_trainer.report.results import describe_test
+from ps_trainer.report.results import describe_scores, describe_test
 from ps_trainer.roles.agreement import training_terms
 from ps_trainer.roles.attendance import Attendance
+from ps_trainer.roles.ending import Ending
 from ps_trainer.roles.keeper import Keeper
 from ps_trainer.roles.memory import explaining_out_of_memory
+from ps_trainer.roles.plateaus import why_stalled
 from ps_trainer.roles.roster import Roster
 from ps_trainer.roles.training import Training
 from ps_trainer.roles.worker import start_feeding
@@ -27,8 +31,8 @@ from ps_trainer.schemes.base import Hardware, Workforce, common_hardware
 from ps_trainer.schemes.registry import SCHEMES
 from ps_trainer.schemes.step import Stepper
 from ps_trainer.schemes.workforce import OneProcess, connect
-from ps_trainer.tasks.base import Evaluation, Split
-from ps_trainer.tasks.registry import create_task
+from ps_trainer.tasks.base import Evaluation
+from ps_trainer.tasks.sources import Beginning, begin
 
 
 def run_chief(cluster: Cluster | None, settings: Settings, attendance: Attendance) -> int:
@@ -43,17 +47,21 @@ def run_chief(cluster: Cluster | None, settings: Settings, attendance: Attendanc
         record,
         explaining_out_of_memory(CHIEF if cluster else None, settings),
     ):
-        Chief(settings, cluster, roster, record).run()
+        beginning = begin(settings, is_chief=True)
+        with closing(beginning.task):
+            Chief(beginning, cluster, roster, record).run()
     return 0
 
 
 class Chief:
-    def __init__(self, settings: Settings, cluster: Cluster | None, roster: Roster, record: RunRecord) -> None:
-        self._settings, self._cluster, self._roster, self._record = settings, cluster, roster, record
+    def __init__(self, beginning: Beginning, cluster: Cluster | None, roster: Roster, record: RunRecord) -> None:
+        self._settings, self._task = beginning.settings, beginning.task
+        self._cluster, self._roster, self._record = cluster, roster, record
+        self._role = CHIEF if cluster else None
         self._checkpoints = Checkpoints(record.folder)
         record.continue_from(self._checkpoints)
-        self._task = create_task(settings)
-        self._keeper = Keeper(settings, self._task, self._checkpoints, record, self._evaluate)
+        self._keeper = Keeper(beginning, self._checkpoints, record, self._evaluate)
+        self._formats = self._task.prepare_ending(None)
         self._sets: dict[Split, Corpus] = {}
         self._step_seconds: list[float] = []  # of each worker
 
@@ -74,9 +82,9 @@ class Chief:
             self._export_and_test()
 
     def _read_data(self) -> None:
-        splits: tuple[Split, ...] = ("train", "dev", "test")
+        splits: tuple[Split, ...] = ("train", "dev", "metrics", "test")
         for split in splits:
-            if getattr(self._settings, f"{split}_files"):
+            if getattr(self._settings, f"{split}_files") and (split != "test" or self._settings.test):
                 self._sets[split] = self._task.corpus(split)
                 self._record.skipped += self._sets[split].skipped
 
@@ -98,7 +106,9 @@ class Chief:
         each = [card.hardware for card in cards.values() if card.hardware]
         hardware = common_hardware(each)
         if any(other != hardware for other in each):
-            console.warn(f"The workers' devices differ, so each uses {hardware}: {'; '.join(map(str, each))}.")
+            # Like CPUs can time bfloat16 differently, which is nothing for the user to mend.
+            tell = console.say if {(other.kind, other.devices) for other in each} == {("CPU", 1)} else console.warn
+            tell(f"The workers' devices differ, so each uses {hardware}: {'; '.join(map(str, each))}.")
         return hardware
 
     def _set_up(self, hardware: Hardware) -> tuple[Workforce, Training]:
@@ -117,7 +127,8 @@ class Chief:
         record.scheme, record.precision = settings.scheme, workforce.hardware.precision
         start = self._keeper.restore(corpus, self._sets.get("dev"))
         batches = len(self._task.plan(corpus, 0))
-        scheme = SCHEMES[settings.scheme](Stepper(settings, self._task, workforce, batches, start.optimiser), start)
+        stepper = Stepper(settings, self._task, workforce, batches, start.optimiser)
+        scheme = SCHEMES[settings.scheme](stepper, start)
         servers = f"{workforce.parameter_servers} ps and " if workforce.parameter_servers else ""
         where = f"on {servers}{console.count(workforce.workers, 'worker')}, {settings.scheme}"
         console.say(
@@ -127,7 +138,13 @@ class Chief:
             f"learning rate {settings.learning_rate:g}"
         )
         record.run_start(self._settings.model_dump(mode="json"), scheme.weights_on)
-        return Training(settings, self._task, corpus, scheme, workforce, self._roster)
+        return Training(settings, self._task, corpus, scheme, workforce, self._roster, partial(self._set_rate, stepper))
+
+    def _set_rate(self, stepper: Stepper, epoch: int) -> None:
+        if (factor := self._keeper.rate_factor(epoch)) != stepper.rate_factor:
+            stepper.rate_factor = factor
+            rate = factor * self._settings.learning_rate
+            console.say(f"After a plateau in the dev loss, the learning rate is {rate:g} from epoch {epoch + 1}")
 
     def _settle_scheme(self, workforce: Workforce) -> Settings:
         """The settings, with a scheme in the place of auto."""
@@ -152,25 +169,31 @@ class Chief:
         settings, record = self._settings, self._record
         if record.progress.epochs < settings.epochs:
             record.status = "stopped_early"
-            console.say(
-                f"Stopping early: the dev loss has not improved for {console.count(settings.es_epochs, 'epoch')}"
-            )
+            console.say(f"Stopping early: {why_stalled(settings)}")
         choice = self._checkpoints.choose(settings.load_evaluate)
         record.chosen = exports.provenance(choice)
+        with explaining_out_of_memory(self._role, settings, "dev_batch_size"):
+            ending = Ending(settings, self._task, choice, self._sets.get("dev"))
+        ending.keep_calibration()
+        record.calibration = ending.calibration
         # The export comes first, so that nothing which goes wrong in a long test can cost it.
         if settings.export_dir:
-            exports.write_export(settings.export_dir, choice, self._task.save_model)
+            ending.export(self._formats)
             record.event("export", **record.chosen)
         else:
             console.say(f"The weights to use: {choice}")
         if "dev" in self._sets:
-            record.scores["dev"] = self._evaluate(choice.weights, "dev").scores
+            record.scores["dev"] = scores = self._evaluate(choice.weights, "dev").scores
+            if ending.calibration:
+                console.say(f"Dev: {describe_scores(scores)}")
         if "test" in self._sets:
-            record.scores["test"], record.worst = result = self._evaluate(choice.weights, "test")
-            record.event("test", **result.scores)
-            console.say(describe_test(*result))
+            with explaining_out_of_memory(self._role, settings, "test_batch_size"):
+                result = ending.test(self._sets["test"])
+            record.scores["test"], record.worst = result.scores, result.worst
+            record.event("test", **result.scores, files=result.parts)
+            console.say(describe_test(result.scores, result.worst, result.parts))
+        ending.show_one_clip()
 
     def _evaluate(self, weights: Arrays, split: Split) -> Evaluation:
-        setting = f"{split}_batch_size"
-        with explaining_out_of_memory(CHIEF if self._cluster else None, self._settings, setting):
-            return self._task.evaluate(weights, self._sets[split], getattr(self._settings, setting))
+        with explaining_out_of_memory(self._role, self._settings, "dev_batch_size"):
+            return self._task.evaluate(weights, self._sets[split], self._settings.dev_batch_size)

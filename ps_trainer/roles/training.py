@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 
 import numpy as np
@@ -28,8 +28,16 @@ _MOST_DISCARDED_IN_A_ROW = 25
 
 class Training:
     def __init__(
-        self, settings: Settings, task: Task, corpus: Corpus, scheme: Scheme, workforce: Workforce, roster: Roster
+        self,
+        settings: Settings,
+        task: Task,
+        corpus: Corpus,
+        scheme: Scheme,
+        workforce: Workforce,
+        roster: Roster,
+        before_epoch: Callable[[int], None],
     ) -> None:
+        self._before_epoch = before_epoch
         self._settings, self._task, self._corpus = settings, task, corpus
         self._scheme, self._workforce, self._roster = scheme, workforce, roster
         self._outbox: queue.Queue[Snapshot | BaseException | None] = queue.Queue()
@@ -79,6 +87,7 @@ class Training:
 
     def _train_until_pause(self, progress: Progress) -> bool:
         """Returns whether anything was trained."""
+        self._before_epoch(progress.epochs)
         plan = self._task.plan(self._corpus, progress.epochs)
         began, steps_before = time.monotonic(), progress.steps
 

@@ -13,7 +13,7 @@ from ps_trainer.schemes.feed import Feed, hold_requests
 from ps_trainer.schemes.precision import find_hardware
 from ps_trainer.schemes.timing import step_seconds
 from ps_trainer.tasks.base import Task
-from ps_trainer.tasks.registry import create_task
+from ps_trainer.tasks.sources import begin
 
 
 def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
@@ -22,12 +22,12 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
     def prepare() -> Card:
         nonlocal feed
         with explaining_out_of_memory(role, settings):
-            task = create_task(settings)
+            agreed, task, _ = begin(settings, is_chief=False)
             corpus = task.corpus("train", quiet=True)
-            feed, hardware = start_feeding(settings, task, corpus, role.index)
+            feed, hardware = start_feeding(agreed, task, corpus, role.index)
             seconds = step_seconds(task, corpus, hardware) if settings.scheme == "auto" else None
         console.say(f"Ready, with {console.count(len(corpus), 'clip')}, on {hardware}")
-        terms = training_terms(settings, task, corpus)
+        terms = training_terms(agreed, task, corpus)
         return Card(state="ready", terms=terms, hardware=hardware, step_seconds=seconds)
 
     hold_requests()

@@ -19,7 +19,6 @@ from ps_trainer.schemes.assignments import LEAST_STEPS, steps_to_assign
 from ps_trainer.schemes.base import Step, Workforce, noting_idle
 from ps_trainer.schemes.optimiser import AdamVariables, adam_arrays, adam_from, apply_adam, clipped, over_fewer_updates
 from ps_trainer.schemes.resident import new_name, resident_adam
-from ps_trainer.schemes.schedule import joined_rate
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, Stepper, no_rows, read_report, report_loop, traced
 
 _LEAST_PATIENCE_SECONDS = 300.0
@@ -52,10 +51,7 @@ class AllReduce:
         while left and not pause():
             numbers, left = left[: self._updates_a_call * abreast], left[self._updates_a_call * abreast :]
             updates = [numbers[first : first + abreast] for first in range(0, len(numbers), abreast)]
-            rates = [
-                joined_rate(stepper.settings, epoch, update[0], stepper.batches, len(update[:: stepper.devices]))
-                for update in updates
-            ]
+            rates = [stepper.joined_rate(epoch, update[0], len(update[:: stepper.devices])) for update in updates]
             began = time.monotonic()
             steps = self._on_every_worker(np.int64(epoch), np.array(numbers), np.array(rates, np.float32))
             self._updates_a_call = steps_to_assign(len(updates), time.monotonic() - began)

@@ -97,7 +97,8 @@ class Local:
             np.int64(self._round),
             np.int64(epoch),
             np.array(numbers),
-            np.array([self._tuning.rate(epoch, number, self._stepper.batches) for number in numbers], np.float32),
+            np.array([self._tuning.rate(epoch, number, self._stepper.batches) for number in numbers], np.float32)
+            * np.float32(self._stepper.rate_factor),
             phase_ends,
             np.int64(workers),
             np.int64(0 if slow else workers),

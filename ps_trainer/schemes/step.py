@@ -13,7 +13,7 @@ from ps_trainer.schemes.feed import fetch_batch
 from ps_trainer.schemes.gradients import DeviceBatch, mean_gradient
 from ps_trainer.schemes.layout import Layout
 from ps_trainer.schemes.precision import LossScale
-from ps_trainer.schemes.schedule import learning_rate
+from ps_trainer.schemes.schedule import joined_rate, learning_rate
 from ps_trainer.tasks.base import Task
 
 INTEGER, INTEGERS = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
@@ -89,6 +89,7 @@ class Stepper:
         self.devices = workforce.hardware.devices
         self.dtype = tf.as_dtype(workforce.hardware.precision)
         self.loss_scale = LossScale(workforce, optimiser)
+        self.rate_factor = 1.0  # what plateaus have left of the rate
         self._task = task
 
     def on_first_device(self) -> Any:
@@ -96,7 +97,11 @@ class Stepper:
         return tf.device(f"/device:{self.workforce.hardware.kind}:0")
 
     def rates(self, epoch: int, numbers: Sequence[int]) -> Any:
-        return np.array([learning_rate(self.settings, epoch, number, self.batches) for number in numbers], np.float32)
+        rates = [learning_rate(self.settings, epoch, number, self.batches) for number in numbers]
+        return np.array(rates, np.float32) * np.float32(self.rate_factor)
+
+    def joined_rate(self, epoch: int, batch: int, gradients: int) -> float:
+        return self.rate_factor * joined_rate(self.settings, epoch, batch, self.batches, gradients)
 
     def gradient(self, weights: tf.Tensor, epoch: tf.Tensor, numbers: tf.Tensor, later: tf.Tensor) -> Gradient:
         """In a graph, on up to a batch for each device. The worker reads ahead the batches that may come `later`."""

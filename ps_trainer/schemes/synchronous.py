@@ -18,7 +18,6 @@ from ps_trainer.schemes.backlog import Backlog
 from ps_trainer.schemes.base import Step, noting_idle
 from ps_trainer.schemes.optimiser import clipped, over_fewer_updates
 from ps_trainer.schemes.pace import Paces
-from ps_trainer.schemes.schedule import joined_rate
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBER, NUMBERS, Stepper, read_report, traced
 from ps_trainer.schemes.store import SharedAdam, fill_slot, pull, split_like
 
@@ -96,7 +95,7 @@ class Sync(SharedAdam):
         if usable:
             first, slots = usable[0][0], [slot for _, slot in usable]
             samples = np.array([sum(step.samples for step in filled[slot]) for slot in slots], np.float32)
-            rate = np.float32(joined_rate(stepper.settings, epoch, first, stepper.batches, len(slots)))
+            rate = np.float32(stepper.joined_rate(epoch, first, len(slots)))
             self._end_update(*map(tf.constant, (np.array(slots), samples / samples.sum(), rate)))
             self._applied += 1
         self._free_slots += filled

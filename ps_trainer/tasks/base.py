@@ -1,22 +1,22 @@
 """What schemes and roles know of a task."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from ps_trainer.artifacts.state import Arrays, Scores
+from ps_trainer.config.settings import ExportFormat
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import Indices
-from ps_trainer.storage.paths import Location
+from ps_trainer.data.rows import Split
 
 Weights = Mapping[str, tf.Tensor]
 Batch = tuple[NDArray[Any], ...]
-Split = Literal["train", "dev", "test"]
 
 
 class WeightSpec(NamedTuple):
@@ -36,6 +36,8 @@ class Mode:
 class Evaluation(NamedTuple):
     scores: Scores
     worst: list[dict[str, Any]]
+    parts: dict[str, Scores]  # of each file, where the set was given as several
+    samples: list[dict[str, Any]]  # every one, if that was asked for
 
 
 class Task(Protocol):
@@ -43,6 +45,8 @@ class Task(Protocol):
 
     weight_specs: dict[str, WeightSpec]
     batch_spec: tuple[tf.TensorSpec, ...]
+    layers_from_last: list[str]  # as the weights' names begin
+    calibrates: bool  # whether `calibrate` has a use for the dev set
 
     def state(self) -> dict[str, Any]:
         """What it took from the data and needs in order to be rebuilt, as JSON types."""
@@ -50,8 +54,8 @@ class Task(Protocol):
     def files(self) -> dict[str, str]:
         """Text files, by name, to keep beside the checkpoints."""
 
-    def mismatch(self, stored: dict[str, Any], folder: Location) -> str | None:
-        """Why weights trained with this stored state do not fit, and what to do."""
+    def mismatch(self, stored: dict[str, Any]) -> str | None:
+        """Why weights trained with this stored state do not fit."""
 
     def corpus(self, split: Split, *, quiet: bool = False) -> Corpus:
         """Index a set, cache its features, and say what it holds."""
@@ -65,11 +69,23 @@ class Task(Protocol):
     def losses(self, weights: Weights, batch: tuple[tf.Tensor, ...], mode: Mode) -> tf.Tensor:
         """One float32 loss for each sample."""
 
-    def evaluate(self, weights: Arrays, corpus: Corpus, batch_size: int) -> Evaluation:
+    def evaluate(self, weights: Arrays, corpus: Corpus, batch_size: int, *, keep_all: bool = False) -> Evaluation:
         """Score a set, giving up between batches if a stop is requested."""
 
-    def save_model(self, weights: Arrays, folder: Path) -> None:
-        """Write a SavedModel that takes raw audio."""
+    def prepare_ending(self, export_format: ExportFormat | None) -> set[ExportFormat]:
+        """Fail now over anything that the export or test would. Returns the formats to export; None is the usual."""
+
+    def calibrate(self, weights: Arrays, dev: Corpus | None, earlier: dict[str, Any]) -> dict[str, Any]:
+        """Settle what is chosen on dev and not trained, for all that follows. Returns it, to be `earlier` next time."""
+
+    def export(self, weights: Arrays, folder: Path, formats: Collection[ExportFormat]) -> dict[str, Any]:
+        """Write a SavedModel that takes raw audio, and the other formats. Returns more for export.json."""
+
+    def infer(self, weights: Arrays, audio: str) -> str:
+        """The model's answer for one file."""
+
+    def close(self) -> None:
+        """Remove its temporary files."""
 
 
 def initial_weights(specs: Mapping[str, WeightSpec], seed: int) -> Arrays:

@@ -41,11 +41,14 @@ class Frontend:
         return Features(self.name, self.width, framing, compute)
 
 
-def _mfcc(power: tf.Tensor, framing: Framing) -> tf.Tensor:
-    rate = framing.sample_rate
+def cepstra(power: tf.Tensor, rate: int) -> tf.Tensor:
     return tf.raw_ops.Mfcc(
         spectrogram=power, sample_rate=rate, upper_frequency_limit=rate / 2, dct_coefficient_count=_CEPSTRA
-    )[0]
+    )
+
+
+def _mfcc(power: tf.Tensor, framing: Framing) -> tf.Tensor:
+    return cepstra(power, framing.sample_rate)[0]
 
 
 def _log_mel(power: tf.Tensor, framing: Framing) -> tf.Tensor:

@@ -84,7 +84,8 @@ def _forward(projected: tf.Tensor, kernel: tf.Tensor, *, remember: bool) -> tupl
 
     zeros = tf.zeros([tf.shape(projected)[1], width], wide)
     history = [_per_frame(wide, frames, width) for _ in _Frame._fields] if remember else []
-    start = (0, tf.cast(zeros, kernel.dtype), zeros, _per_frame(kernel.dtype, frames, width), history)
+    outputs = _per_frame(kernel.dtype, frames, width, projected.shape[1])  # LiteRT needs the batch's size
+    start = (0, tf.cast(zeros, kernel.dtype), zeros, outputs, history)
     *_, outputs, history = tf.while_loop(lambda time, *_: time < frames, step, start, parallel_iterations=1)
     return outputs.stack(), history
 
@@ -114,5 +115,5 @@ def _backward(d_outputs: tf.Tensor, kernel: tf.Tensor, history: list[tf.TensorAr
     return tf.while_loop(lambda time, *_: time >= 0, step, start, parallel_iterations=1)[-1].stack()
 
 
-def _per_frame(dtype: tf.DType, frames: tf.Tensor, width: int) -> tf.TensorArray:
-    return tf.TensorArray(dtype, frames, element_shape=[None, width], infer_shape=False, clear_after_read=False)
+def _per_frame(dtype: tf.DType, frames: tf.Tensor, width: int, batch: int | None = None) -> tf.TensorArray:
+    return tf.TensorArray(dtype, frames, element_shape=[batch, width], infer_shape=False, clear_after_read=False)

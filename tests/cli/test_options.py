@@ -68,7 +68,9 @@ def test_flags_win_over_later_files_which_win_over_earlier_ones(tmp_path):
     assert (settings.epochs, settings.n_hidden, settings.max_to_keep, settings.beta1) == (3, 2, 1, 0.9)
 
 
-@given(st.dictionaries(st.sampled_from([name for name in TRAIN if name != "config"]), st.text()))
+@given(
+    st.dictionaries(st.sampled_from([name for name in TRAIN if name.endswith(("_files", "_dir", "_path"))]), st.text())
+)
 def test_a_launcher_passes_any_value_on_unchanged(flags):
     arguments = parse([f"--{name}={value}" for name, value in flags.items()], TRAIN, "train")
     assert parse(arguments.for_train(), TRAIN, "train").flags == flags

@@ -69,3 +69,14 @@ def test_recipes_load_and_name_no_data_or_scheme(path):
 def test_the_shipped_clusters_are_what_their_comments_say():
     assert read_topology(str(CONFIGS / "local.yaml")) == read_topology("1:2:0")
     assert read_topology(str(CONFIGS / "local-gpus.yaml")) == read_topology("1:2:2")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("epochs: " + "[" * 100_000, "line 1: nested more than 20 deep"), ("# a\n" * 300_000, "longer than 1,000,000")],
+    ids=["deep", "long"],
+)
+def test_a_file_past_the_limits_is_refused(tmp_path, text, message):
+    (tmp_path / "big.yaml").write_text(text)
+    with pytest.raises(BadInput, match=message):
+        read_yaml(tmp_path / "big.yaml", ["epochs"])

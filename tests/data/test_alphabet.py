@@ -31,3 +31,27 @@ def test_an_alphabet_survives_its_own_file(tmp_path, text):
 def test_a_wrong_alphabet_is_refused(tmp_path, text, message):
     with pytest.raises(BadInput, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("|\n'\na\n", " 'a"),
+        ("# ours\n|\na\n", "|a"),
+        (" \n|\n", " |"),
+        ('" "\n","\n""""\n', ' ,"'),
+        ("<space>\na", " a"),
+    ],
+)
+def test_other_programs_spellings(tmp_path, text, labels):
+    assert read(tmp_path, text).labels == list(labels)
+
+
+def test_a_letter_with_no_composed_form_is_one_label(tmp_path):
+    alphabet = read(tmp_path, "\u1eb9\n\u1eb9\u0301\n\u095c\n")
+    assert alphabet.encode(unicodedata.normalize("NFC", "\u1eb9\u0301\u1eb9\u095c")) == [1, 0, 2]
+
+
+def test_an_alphabet_past_the_limit_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="more than 65,535 labels"):
+        read(tmp_path, "\n".join(map(chr, range(0x30000, 0x40001))))

@@ -1,9 +1,17 @@
+import subprocess
+from contextlib import suppress
+
+import av
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ps_trainer.data.audio import UnusableAudio, load_audio
-from tests.corpora import tone
+from ps_trainer.data.rows import Part
+from tests.corpora import tone, write_tone
+from tests.processes import program_named
 
 
 @pytest.mark.parametrize(
@@ -54,3 +62,98 @@ def test_a_wav_written_to_a_pipe_has_no_length_and_is_whole(tmp_path, size):
     content = path.read_bytes()
     path.write_bytes(content[:40] + size.to_bytes(4, "little") + content[44:])
     assert len(load_audio(str(path), 16000)) == 16000
+
+
+def write_with_ffmpeg(path, container, codec, rate=48000):
+    with av.open(str(path), "w", format=container) as media:
+        stream = media.add_stream(codec, rate=rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(tone(2, rate)[None], format="flt", layout="mono")
+        frame.rate, frame.pts = rate, 0
+        media.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+def assert_is_the_tone(samples, seconds):
+    assert abs(len(samples) / 16000 - seconds) < 0.1
+    assert np.argmax(np.abs(np.fft.rfft(samples[4000:12000]))) * 2 == 440
+    assert samples[4000:12000].std() == pytest.approx(tone().std(), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"), [("ipod", "aac"), ("ipod", "alac"), ("adts", "aac"), ("webm", "libopus"), ("mp3", "mp3")]
+)
+def test_what_phones_and_browsers_record(tmp_path, container, codec):
+    path = write_with_ffmpeg(tmp_path / "clip.wav", container, codec)
+    assert_is_the_tone(load_audio(str(path), 16000), 2)
+    assert_is_the_tone(load_audio(str(path), 16000, Part(0.5, 1.5)), 1)
+
+
+@pytest.mark.parametrize("container", ["ipod", "webm"])
+def test_those_are_unusable_too_when_cut_short(tmp_path, container):
+    path = write_with_ffmpeg(tmp_path / "clip", container, "aac" if container == "ipod" else "libopus")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(UnusableAudio, match="cut short"):
+        load_audio(str(path), 16000)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-t wav",
+        "-t flac",
+        "-t wav -e mu-law",
+        "-t wav -e ima-adpcm",
+        "-t wav -e gsm",
+        "-t wav -b 24",
+        "-t au",
+        "-t sph",
+    ],
+)
+def test_what_sox_writes_to_a_pipe(tmp_path, options):
+    command = f"{program_named('sox')} -V0 -t f32 -r 8000 -c 1 - {'' if '-e' in options else '-b 16'} {options} -"
+    written = subprocess.run(command.split(), input=tone(1, 8000).tobytes(), capture_output=True, check=True)
+    (tmp_path / "clip").write_bytes(written.stdout)
+    assert_is_the_tone(load_audio(str(tmp_path / "clip"), 16000), 1)
+
+
+ID3 = b"ID3\x03\0\0\0\0\x01\x00" + bytes(128)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda wav: wav[:40] + bytes(4) + wav[44:],
+        lambda wav: wav[:4] + bytes(4) + wav[8:40] + bytes(4) + wav[44:],
+        lambda wav: ID3 + wav,
+        lambda wav: wav + b"LIST\x04\0\0\0INFO",
+        lambda wav: wav[:36] + b"JUNK\x03\0\0\0abc\0" + wav[36:],
+    ],
+    ids=["no data size", "no sizes", "a tag before", "a chunk after", "an odd chunk"],
+)
+def test_a_header_as_recorders_leave_it(tmp_path, change):
+    path = write_tone(tmp_path / "clip.wav")
+    clean = load_audio(str(path), 16000)
+    path.write_bytes(change(path.read_bytes()))
+    np.testing.assert_array_equal(load_audio(str(path), 16000), clean)
+
+
+def test_a_clip_that_is_too_long_is_refused_from_its_header(tmp_path, monkeypatch):
+    path = str(write_tone(tmp_path / "clip.flac", seconds=3))
+    assert len(load_audio(path, 16000, Part(1, 2), longest=2)) == 16000
+    monkeypatch.delattr(soundfile.SoundFile, "read")
+    with pytest.raises(UnusableAudio, match=r"longer than 2\.0 s; split it, or raise --max_duration"):
+        load_audio(path, 16000, longest=2)
+
+
+@pytest.mark.parametrize("container", ["wav", "flac", "ipod", "webm", "mp3"])
+@given(st.lists(st.tuples(st.integers(-600, 100), st.integers(0, 255)), min_size=1, max_size=4))
+def test_a_damaged_file_is_read_or_refused_and_nothing_else(tmp_path, container, edits):
+    codec = {"wav": "pcm_s16le", "ipod": "aac", "webm": "libopus"}.get(container, container)
+    if not (path := tmp_path / "whole").exists():
+        write_with_ffmpeg(path, container, codec, 8000)
+    content = bytearray(path.read_bytes())
+    for place, byte in edits:
+        content[place] = byte
+    (tmp_path / "damaged").write_bytes(content)
+    with suppress(UnusableAudio):
+        assert np.isfinite(load_audio(str(tmp_path / "damaged"), 16000, longest=60)).all()

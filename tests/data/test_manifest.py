@@ -72,7 +72,7 @@ def test_a_row_of_the_wrong_width_is_not_guessed_at(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("text", ["", "a.wav,1,yes\n", "path,sentence\n"])
+@pytest.mark.parametrize("text", ["", "a.wav,1,yes\n", "file,words\n"])
 def test_a_missing_header_is_refused(tmp_path, text):
     with pytest.raises(BadInput, match=r"set\.csv: no header"):
         read(tmp_path, text)

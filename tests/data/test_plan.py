@@ -38,3 +38,15 @@ def test_batches_need_little_padding_and_come_in_no_order():
     longest = [LENGTHS[batch].max() for batch in plan()]
     assert sum(length * len(batch) for length, batch in zip(longest, plan(), strict=True)) < 1.07 * LENGTHS.sum()
     assert abs(np.corrcoef(longest, range(len(longest)))[0, 1]) < 0.4
+
+
+@given(st.lists(st.integers(1, 3000), min_size=1), st.integers(1, 40), st.integers(1, 9000))
+def test_a_limit_in_frames_holds_and_leaves_every_epoch_as_many_batches(lengths, size, limit):
+    frames = np.array(lengths)
+    plans = [training_batches(frames, size, 1, epoch, limit) for epoch in range(3)]
+    assert len(set(map(len, plans))) == 1
+    for batches in plans:
+        assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
+        assert all(
+            len(batch) == 1 or (len(batch) <= size and len(batch) * frames[batch].max() <= limit) for batch in batches
+        )

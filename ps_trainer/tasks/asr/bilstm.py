@@ -17,6 +17,7 @@ class BiLSTM:
     def __init__(self, settings: Settings, classes: int) -> None:
         self._dropout_rate = settings.dropout_rate
         self._blocks = [f"block_{number}" for number in range(1, settings.n_layers + 1)]
+        self.layers_from_last = ["output", *reversed(self._blocks)]
         width = settings.n_hidden  # of each direction
         self.weight_specs = layers.dense_specs("input", (2 * _CONTEXT + 1) * LOG_MEL.width, 2 * width)
         for block in self._blocks:

@@ -8,8 +8,8 @@ from ps_trainer.tasks.base import Mode, Weights
 from ps_trainer.tasks.features import MFCC
 from ps_trainer.tasks.lstm import lstm, lstm_specs
 
-_CONTEXT = 9
-_NORM_EPSILON = 1e-12
+CONTEXT = 9
+NORM_EPSILON = 1e-12
 
 
 class DeepSpeech:
@@ -17,9 +17,16 @@ class DeepSpeech:
 
     def __init__(self, settings: Settings, classes: int) -> None:
         self._settings = settings
+        self.layers_from_last = ["layer_6", "layer_5", "lstm", "layer_3", "layer_2"]
+        rates = {
+            "layer_2": settings.dropout_rate2,
+            "layer_3": settings.dropout_rate3,
+            "layer_5": settings.dropout_rate6,
+        }
+        self._own_dropout = {name: rate for name, rate in rates.items() if rate is not None}
         width = settings.n_hidden
         self.weight_specs = {
-            **layers.dense_specs("layer_1", (2 * _CONTEXT + 1) * MFCC.width, width),
+            **layers.dense_specs("layer_1", (2 * CONTEXT + 1) * MFCC.width, width),
             **layers.dense_specs("layer_2", width, width),
             **layers.dense_specs("layer_3", width, width),
             **lstm_specs("lstm", width, width),
@@ -31,7 +38,7 @@ class DeepSpeech:
                 self.weight_specs |= layers.layer_norm_specs(name, width)
 
     def logits(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:
-        hidden = layers.with_context(features, lengths, _CONTEXT)
+        hidden = layers.with_context(features, lengths, CONTEXT)
         for name in ("layer_1", "layer_2", "layer_3"):
             hidden = self._clipped(weights, name, hidden, mode)
         hidden = lstm(weights, "lstm", hidden, lengths, mode)
@@ -42,5 +49,5 @@ class DeepSpeech:
         stretch = self._settings.relu_clip / 6
         hidden = tf.nn.relu6(layers.dense(weights, name, inputs) * (1 / stretch)) * stretch
         if self._settings.layer_norm:
-            hidden = layers.layer_norm(weights, name, hidden, _NORM_EPSILON)
-        return layers.dropout(hidden, self._settings.dropout_rate, mode, name)
+            hidden = layers.layer_norm(weights, name, hidden, NORM_EPSILON)
+        return layers.dropout(hidden, self._own_dropout.get(name, self._settings.dropout_rate), mode, name)

@@ -15,6 +15,7 @@ from ps_trainer.tasks.features import Frontend
 class AcousticModel(Protocol):
     frontend: Frontend
     weight_specs: dict[str, WeightSpec]
+    layers_from_last: list[str]
 
     def logits(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:
         """Frames x batch x classes. Whatever stands past an utterance's length must not change its frames."""

@@ -1,45 +1,76 @@
 """Error rates from totals over a set, in memory that does not grow with it."""
 
 import heapq
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from ps_trainer.data.manifest import Row
+from ps_trainer.artifacts.state import Scores
+from ps_trainer.data.rows import Row
 from ps_trainer.tasks.base import Evaluation
 
 
-class Scorer:
-    def __init__(self, worst_count: int) -> None:
-        self._worst_count = worst_count
-        self._worst: list[tuple[float, float, int, dict[str, Any]]] = []
-        self._samples = self._words = self._word_errors = self._characters = self._character_errors = 0
-        self._loss_total, self._loss_count = 0.0, 0
+@dataclass
+class _Totals:
+    samples: int = 0
+    words: int = 0
+    characters: int = 0
+    losses: int = 0
+    loss: float = 0.0
+    errors: Counter[str] = field(default_factory=Counter)  # by the name of their rate
 
-    def add(self, row: Row, hypothesis: str, loss: float | None) -> None:
-        """The loss is None for a transcript that the model cannot write. Its errors count all the same."""
-        words = row.text.split()
-        word_errors = Levenshtein.distance(words, hypothesis.split())
-        character_errors = Levenshtein.distance(row.text, hypothesis)
-        self._samples += 1
-        self._words += len(words)
-        self._word_errors += word_errors
-        self._characters += len(row.text)
-        self._character_errors += character_errors
+    def add(self, reference: str, errors: dict[str, int], loss: float | None) -> None:
+        self.samples += 1
+        self.words += len(reference.split())
+        self.characters += len(reference)
+        self.errors.update(errors)
         if loss is not None:
-            self._loss_total += loss
-            self._loss_count += 1
-        if character_errors:
-            wer, cer = word_errors / len(words), character_errors / len(row.text)
+            self.loss, self.losses = self.loss + loss, self.losses + 1
+
+    def scores(self) -> Scores:
+        sizes = {"wer": self.words, "cer": self.characters}
+        rates = {name: count / sizes[name[-3:]] for name, count in self.errors.items()}
+        return {"samples": self.samples, "loss": self.loss / self.losses if self.losses else None, **rates}
+
+
+class Scorer:
+    def __init__(self, worst_count: int, *, keep_all: bool = False) -> None:
+        self._worst_count, self._keep_all = worst_count, keep_all
+        self._worst: list[tuple[float, float, int, dict[str, Any]]] = []
+        self._all: list[dict[str, Any]] = []
+        self._totals = _Totals()
+        self._parts: defaultdict[str, _Totals] = defaultdict(_Totals)
+
+    def add(self, row: Row, hypothesis: str, loss: float | None, greedy: str | None = None) -> None:
+        """The loss is None for a transcript that the model cannot write. Its errors count all the same."""
+        errors = _errors(row.text, hypothesis)
+        if greedy is not None:
+            errors |= {f"greedy_{name}": count for name, count in _errors(row.text, greedy).items()}
+        for totals in (self._totals, *([self._parts[row.origin]] if row.origin else [])):
+            totals.add(row.text, errors, loss)
+        words, characters = len(row.text.split()), len(row.text)
+        wer, cer = errors["wer"] / words, errors["cer"] / characters
+        if cer:
             sample = {"audio": row.audio, "reference": row.text, "hypothesis": hypothesis, "wer": wer, "cer": cer}
             keep = heapq.heappush if len(self._worst) < self._worst_count else heapq.heappushpop
-            keep(self._worst, (wer, cer, -self._samples, sample))
+            keep(self._worst, (wer, cer, -self._totals.samples, sample))
+        if self._keep_all:  # under DeepSpeech's names, which its users' scripts read
+            self._all.append(
+                {"wav_filename": row.audio, "src": row.text, "res": hypothesis, "loss": loss}
+                | {"char_distance": errors["cer"], "char_length": characters, "cer": cer}
+                | {"word_distance": errors["wer"], "word_length": words, "wer": wer}
+            )
 
     def result(self) -> Evaluation:
-        scores = {
-            "samples": self._samples,
-            "loss": self._loss_total / self._loss_count if self._loss_count else None,
-            "wer": self._word_errors / self._words,
-            "cer": self._character_errors / self._characters,
-        }
-        return Evaluation(scores, [sample for *_, sample in sorted(self._worst, reverse=True)])
+        worst = [sample for *_, sample in sorted(self._worst, reverse=True)]
+        parts = {name: totals.scores() for name, totals in sorted(self._parts.items())}
+        return Evaluation(self._totals.scores(), worst, parts, self._all)
+
+
+def _errors(reference: str, hypothesis: str) -> dict[str, int]:
+    return {
+        "wer": Levenshtein.distance(reference.split(), hypothesis.split()),
+        "cer": Levenshtein.distance(reference, hypothesis),
+    }

@@ -5,13 +5,11 @@ import pytest
 import tensorflow as tf
 
 from ps_trainer.config.settings import Settings
-from ps_trainer.data.alphabet import Alphabet
 from ps_trainer.data.audio import Framing, load_audio
 from ps_trainer.tasks.asr.ctc import greedy_texts
 from ps_trainer.tasks.asr.models import MODELS
 from ps_trainer.tasks.base import Mode, initial_weights
-
-TF1_LSTM = "cudnn_lstm/rnn/multi_rnn_cell/cell_0/cudnn_compatible_lstm_cell/"
+from ps_trainer.tasks.sources import open_run
 
 
 @pytest.mark.parametrize(
@@ -42,11 +40,8 @@ def test_deepspeech_clips_its_dense_layers():
 
 def test_deepspeech_is_the_model_of_a_real_tensorflow_1_checkpoint(real_corpora):
     folder = real_corpora / "deepspeech-checkpoint"
-    settings = Settings(n_hidden=128, audio_sample_rate=8000)
-    labels = Alphabet.from_file(folder / "alphabet.txt").labels
-    model = MODELS["deepspeech"](settings, len(labels) + 1)
-    reader = tf.train.load_checkpoint(str(folder / "best_dev-1575"))
-    weights = {name: reader.get_tensor(name.replace("lstm/", TF1_LSTM)) for name in model.weight_specs}
+    settings, task, choice = open_run(Settings(checkpoint_dir=folder, audio_sample_rate=8000))
+    model, labels, weights = task.model, task.alphabet.labels, choice.weights
 
     @tf.function(input_signature=[tf.TensorSpec([None])])
     def run(samples):
@@ -65,3 +60,11 @@ def test_deepspeech_is_the_model_of_a_real_tensorflow_1_checkpoint(real_corpora)
         run(load_audio(f"{real_corpora}/fsdd/{row['wav_filename']}", 8000))["text"].numpy().decode() for row in rows
     ]
     assert texts == [row["transcript"] for row in rows]
+
+
+@pytest.mark.parametrize(("name", "changes"), [("dropout_rate2", True), ("dropout_rate6", True), (None, False)])
+def test_a_layer_can_have_a_dropout_rate_of_its_own(name, changes):
+    model = MODELS["deepspeech"](Settings(n_hidden=8, dropout_rate=0, **({name: 0.5} if name else {})), 5)
+    arguments = initial_weights(model.weight_specs, seed=0), tf.ones([3, 1, 26]), tf.constant([3])
+    training, plain = (model.logits(*arguments, mode) for mode in (Mode(seed=tf.constant([1, 2], tf.int64)), Mode()))
+    assert np.allclose(training, plain, atol=1e-5) != changes

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ps_trainer.config.settings import Settings
-from ps_trainer.data.manifest import Row
+from ps_trainer.data.rows import Row
 from ps_trainer.tasks.asr.scoring import Scorer
 from ps_trainer.tasks.base import initial_weights
 from ps_trainer.tasks.registry import create_task
@@ -15,7 +15,7 @@ def test_error_rates_come_from_totals_and_the_worst_samples_are_kept():
     pairs = [("a b c d", "a b c d"), ("a b", "a x"), ("one", "on e"), ("a b c d", "a b c")]
     for (reference, hypothesis), loss in zip(pairs, [1.0, 2.0, None, 6.0], strict=True):
         scorer.add(Row(Path(), 0, "clip", reference), hypothesis, loss)
-    scores, worst = scorer.result()
+    scores, worst, *_ = scorer.result()
     assert scores == {"samples": 4, "loss": 3.0, "wer": pytest.approx(4 / 11), "cer": pytest.approx(4 / 20)}
     assert [sample["hypothesis"] for sample in worst] == ["on e", "a x"]
 

@@ -1,0 +1,82 @@
+"""NeMo's manifests: a JSON object on each line."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ps_trainer.data.rows import WHOLE, Part, Row, folder_of, locate_audio, unreadable_row
+from ps_trainer.data.transcripts import tidy
+from ps_trainer.errors import BadInput
+from ps_trainer.storage.paths import Location, locate
+from ps_trainer.text_files import text_lines, whole_text
+
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+class _Unreadable(Exception):
+    pass
+
+
+def recognises(opening: list[str]) -> bool:
+    return any(re.match(r'[\s\[]*\{.*"audio_file(path|name)"', line) for line in opening)
+
+
+def read(path: Location) -> Iterator[Row]:
+    folder = folder_of(path)
+    for number, line in enumerate(text_lines(path), 1):
+        if text := line.strip().removeprefix("[").removesuffix("]").removesuffix(","):  # or an array, an object a line
+            try:
+                entry = _entry(text)
+                audio = _string(entry, "audio_filepath", "audio_filename").strip()
+                if not audio:
+                    raise _Unreadable("audio_filepath is missing or empty")
+                yield Row(path, number, locate_audio(folder, audio), tidy(_text(entry, folder)), part=_part(entry))
+            except (_Unreadable, BadInput) as problem:
+                yield unreadable_row(path, number, str(problem))
+
+
+def _entry(text: str) -> dict[str, Any]:
+    try:
+        entry = json.loads(text, parse_int=str, parse_float=str, parse_constant=str, strict=False)
+    except json.JSONDecodeError as error:
+        raise _Unreadable(f"not JSON, at column {error.colno} ({error.msg}); write one object on each line") from None
+    except RecursionError:
+        entry = None
+    if not isinstance(entry, dict):
+        raise _Unreadable("not a flat JSON object; write one on each line")
+    return entry
+
+
+def _string(entry: dict[str, Any], *keys: str) -> str:
+    """The first of the keys that has a value. Numbers were kept as they were written."""
+    key = next((key for key in keys if entry.get(key) is not None), None)
+    value = entry[key] if key else ""
+    if not isinstance(value, str) or _NOT_TEXT.search(value):
+        raise _Unreadable(f"{key} is not text")
+    return value
+
+
+def _text(entry: dict[str, Any], folder: Location) -> str:
+    if entry.get("text") is not None or not (name := _string(entry, "text_filepath")):
+        return _string(entry, "text", "normalized_text")
+    return whole_text(locate(locate_audio(folder, name)))
+
+
+def _part(entry: dict[str, Any]) -> Part:
+    """Without an offset, the duration only describes the file."""
+    if entry.get("offset") is None:
+        return WHOLE
+    start, duration = _seconds(entry, "offset"), _seconds(entry, "duration")
+    return Part(start, start + duration if duration else None)
+
+
+def _seconds(entry: dict[str, Any], key: str) -> float:
+    try:
+        seconds = float(_string(entry, key) or 0)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < 1e9:
+        raise _Unreadable(f"{key} is not a number of seconds")
+    return seconds

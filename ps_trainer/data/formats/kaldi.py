@@ -1,0 +1,97 @@
+"""Kaldi's data folders. A recording that is a shell command is refused, and never run."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ps_trainer.data.rows import Part, Row, folder_of, locate_audio, unreadable_row
+from ps_trainer.data.transcripts import tidy
+from ps_trainer.files import is_file
+from ps_trainer.storage.paths import Location, locate
+from ps_trainer.text_files import text_lines
+
+RECORDINGS, _TEXTS, _SEGMENTS = "wav.scp", "text", "segments"
+_CHANNELS = {"A": 0, "B": 1}
+
+
+class _Entry(NamedTuple):
+    line: int
+    key: str
+    value: str
+
+
+def recognises(path: Location) -> bool:
+    return path.name in (RECORDINGS, _TEXTS, _SEGMENTS, "utt2spk") and is_file(path.parent / RECORDINGS)
+
+
+def read(folder: Location) -> Iterator[Row]:
+    recordings = _Table(folder / RECORDINGS)
+    texts = _Table(folder / _TEXTS)
+    clips = _Table(folder / _SEGMENTS) if is_file(folder / _SEGMENTS) else recordings
+    roots = _roots(folder_of(recordings.path))
+    for clip in clips.entries.values():
+        name, part = (clip.key, Part()) if clips is recordings else _segment(clip.value)
+        recording, text = recordings.entries.get(name), texts.entries.get(clip.key)
+        if part is None:
+            yield unreadable_row(clips.path, clip.line, "expected an utterance, a recording, a start and a later end")
+        elif problem := clips.lack(clip.key) or recordings.lack(name) or texts.lack(clip.key):
+            yield unreadable_row(clips.path, clip.line, problem)
+        elif recording and text:
+            yield _row(recordings.path, recording, clips.path, clip.line, tidy(text.value), part, roots)
+    for text in texts.entries.values():
+        if text.key not in clips.entries:
+            yield unreadable_row(texts.path, text.line, str(clips.lack(text.key)))
+
+
+class _Table:
+    def __init__(self, path: Location) -> None:
+        self.path = path
+        self.entries: dict[str, _Entry] = {}
+        self._repeated: dict[str, int] = {}
+        for number, line in enumerate(text_lines(path), 1):
+            if fields := line.split(None, 1):
+                entry = _Entry(number, fields[0], "".join(fields[1:]).strip())
+                if self.entries.setdefault(entry.key, entry).value != entry.value:
+                    self._repeated[entry.key] = number
+
+    def lack(self, key: str) -> str | None:
+        """Why the table gives no one value for the key."""
+        if key in self._repeated:
+            lines = f"{self.entries[key].line} and {self._repeated[key]}"
+            return f"{key[:80]} is on lines {lines} of {self.path.name}; remove one"
+        return None if key in self.entries else f"{key[:80]} is not in {self.path.name}"
+
+
+def _segment(value: str) -> tuple[str, Part | None]:
+    try:
+        name, start, end, *rest = value.split()
+        channel = int(_CHANNELS.get(word := " ".join(rest), word)) if rest else None
+        first, last = (float(time.replace(",", ".")) for time in (start, end))
+    except ValueError:
+        return "", None
+    is_valid = 0 <= first < (math.inf if last == -1 else last) and max(first, last) < 1e9 and (channel or 0) >= 0
+    return name, Part(first, None if last == -1 else last, channel) if is_valid else None
+
+
+def _roots(folder: Location) -> list[Location]:
+    """Kaldi starts a relative path at the recipe's folder, which is the working folder or lies above this one."""
+    return [folder, Path.cwd(), *(folder.parents if isinstance(folder, Path) else [folder / "..", folder / "../.."])]
+
+
+def _row(
+    scp: Location, recording: _Entry, manifest: Location, line: int, text: str, part: Part, roots: list[Location]
+) -> Row:
+    source = recording.value
+    if source.endswith("|") or source.startswith("|") or source in ("", "-"):
+        problem = "the recording is a shell command, and none is ever run; name the audio file in its place"
+        return unreadable_row(scp, recording.line, problem if "|" in source else "the recording has no file")
+    if in_archive := re.fullmatch(r"(.+):([0-9]{1,18})", source):
+        source, part = in_archive[1], part._replace(byte_offset=int(in_archive[2]))
+    audio = locate_audio(roots[0], source)
+    if audio != source and not is_file(locate(audio)):
+        found = next((root for root in roots if is_file(locate(locate_audio(root, source)))), roots[0])
+        roots.insert(0, roots.pop(roots.index(found)))  # the others are likely to be there too
+        audio = locate_audio(found, source)
+    return Row(manifest, line, audio, text, part=part)

@@ -1,0 +1,32 @@
+"""wav2letter's lists: a name, a path, a size and the transcript, separated by spaces or tabs."""
+
+import re
+from collections.abc import Iterator
+
+from ps_trainer.data.rows import Row, folder_of, locate_audio, unreadable_row
+from ps_trainer.data.transcripts import tidy
+from ps_trainer.storage.paths import Location
+from ps_trainer.text_files import text_lines
+
+_SIZE = re.compile(r"\d++([.,]\d*+)?([eE][+-]?\d+)?")
+
+
+def recognises(opening: list[str]) -> bool:
+    return any(fields and re.search(r"[/\\.]", fields[1]) for fields in map(_fields, opening))
+
+
+def read(path: Location) -> Iterator[Row]:
+    folder, has_begun = folder_of(path), False
+    for number, line in enumerate(text_lines(path), 1):
+        if fields := _fields(line):
+            has_begun = True
+            yield Row(path, number, locate_audio(folder, fields[1]), tidy(" ".join(fields[3:])))
+        elif line.strip() and not line.startswith("#") and (has_begun or re.search(r"[/\\]", line)):  # else a title
+            yield unreadable_row(path, number, "expected a name, a path without spaces, a size and the transcript")
+
+
+def _fields(line: str) -> list[str] | None:
+    by_tabs = [field.strip() for field in line.split("\t", 3)]  # which lets a path hold spaces
+    return next(
+        (fields for fields in (by_tabs, line.split(None, 3)) if fields[2:] and _SIZE.fullmatch(fields[2])), None
+    )

@@ -1,0 +1,57 @@
+"""A row of a corpus, in whatever layout it came, and where its audio is."""
+
+import os
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ps_trainer.storage.paths import Location, ObjectPath, is_url
+
+Split = Literal["train", "dev", "test", "metrics"]
+
+
+class Part(NamedTuple):
+    """The part of a file that a clip is."""
+
+    start: float = 0.0  # seconds
+    end: float | None = None
+    channel: int | None = None
+    byte_offset: int = 0  # of a recording within an archive
+
+
+WHOLE = Part()
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    manifest: Location
+    line: int
+    audio: str
+    text: str
+    problem: str | None = None  # why the row itself cannot be read
+    part: Part = WHOLE
+    origin: str = ""  # in a set that is scored and was given as several files, the one that led here
+
+
+def unreadable_row(manifest: Location, line: int, problem: str) -> Row:
+    return Row(manifest, line, "", "", problem)
+
+
+def folder_of(manifest: Location) -> Location:
+    return manifest.parent if isinstance(manifest, ObjectPath) else manifest.absolute().parent
+
+
+def locate_audio(folder: Location, name: str) -> str:
+    """Paths stay strings: a million Path objects cost several times the memory."""
+    if is_url(name):
+        return name
+    if isinstance(folder, ObjectPath):
+        return name if name.startswith("/") else str(folder / name.replace("\\", "/"))
+    path = os.path.join(folder, os.path.expanduser(name) if name.startswith("~/") else name)  # noqa: PTH111, PTH118
+    if name.isascii() and "\\" not in name:
+        return path
+    # Windows turns the slashes, and macOS spells accents in file names apart from their letters.
+    turned = path.replace("\\", "/")
+    relative = name.replace("\\", "/")
+    respelt = (turned.removesuffix(relative) + unicodedata.normalize(form, relative) for form in ("NFC", "NFD"))
+    return next((each for each in (path, turned, *respelt) if os.path.exists(each)), turned)  # noqa: PTH110

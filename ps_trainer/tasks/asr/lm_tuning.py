@@ -1,0 +1,60 @@
+"""Choosing a language model's two weights on dev.
+
+A search is slow, and ranking its hypotheses again under other weights is not. So each pass adds its hypotheses to a
+pool, and the next pass takes the weights that would have made the fewest errors in that pool.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from ps_trainer.config.settings import DecoderSettings
+from ps_trainer.processes import stop_request
+from ps_trainer.report.progress import progress_bar
+from ps_trainer.tasks.asr.beam_search import BeamSearch, Frames
+
+_MOST_PASSES = 4
+_STEPS = 40
+
+_Pool = dict[str, tuple[float, float, int, int]]  # by text: the two scores, the entries and the errors
+
+
+def tune(search: BeamSearch, clips: Sequence[tuple[Frames, str]], settings: DecoderSettings) -> None:
+    """Leaves the search with the weights that made the fewest errors in a real pass."""
+    pools: list[_Pool] = [{} for _ in clips]
+    errors: dict[tuple[float, float], int] = {}
+    first = search.weights
+    while len(errors) < _MOST_PASSES and search.weights not in errors:
+        errors[search.weights] = _search_all(search, clips, pools)
+        if len(errors) < _MOST_PASSES:
+            search.weigh(*_best_in(pools, settings, first))
+    search.weigh(*min(errors, key=errors.__getitem__))
+
+
+def _search_all(search: BeamSearch, clips: Sequence[tuple[Frames, str]], pools: list[_Pool]) -> int:
+    units = str.split if search.unit == "word" else list
+    total = 0
+    with progress_bar("Tuning the language model's weights", len(clips)) as advance:
+        for (frames, reference), pool in zip(clips, pools, strict=True):
+            stop_request.check()
+            hypotheses = search.hypotheses(frames)
+            for text, *scores in reversed(hypotheses):
+                pool[text] = (*scores, Levenshtein.distance(units(reference), units(text)))  # type: ignore[assignment]
+            total += pool[hypotheses[0].text][-1] if hypotheses else len(units(reference))
+            advance(1)
+    return total
+
+
+def _best_in(pools: list[_Pool], settings: DecoderSettings, near: tuple[float, float]) -> tuple[float, float]:
+    alphas = settings.lm_alpha_max * np.linspace(0, 1, _STEPS + 1)[1:] ** 2  # closer together where they are small
+    betas = settings.lm_beta_max * np.linspace(-1, 1, _STEPS + 1)
+    axes = [
+        each if given is None else [given] for each, given in ((alphas, settings.lm_alpha), (betas, settings.lm_beta))
+    ]
+    grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2).round(3)
+    errors = np.zeros(len(grid))
+    for table in (np.array(list(pool.values())) for pool in pools if pool):
+        errors += table[np.argmax(table[:, 0] + grid @ table[:, 1:3].T, axis=1), 3]
+    alpha, beta = grid[np.lexsort((np.linalg.norm(grid - near, axis=1), errors))[0]].tolist()
+    return alpha, beta

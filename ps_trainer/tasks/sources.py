@@ -1,0 +1,98 @@
+"""Weights from another run, ours or DeepSpeech's: to start a new run from, or to test and export."""
+
+from typing import Any, NamedTuple
+
+from ps_trainer.artifacts.checkpoints import Checkpoints, Choice, Source
+from ps_trainer.artifacts.state import Progress, Snapshot
+from ps_trainer.config.settings import ModelSettings, Settings
+from ps_trainer.errors import BadInput
+from ps_trainer.report import console
+from ps_trainer.storage.paths import Location
+from ps_trainer.tasks.asr import tf1_checkpoints
+from ps_trainer.tasks.base import Task, initial_weights
+from ps_trainer.tasks.registry import create_task
+
+_MAY_DIFFER = ("letter_case", "punctuation")  # they change the text, and not the weights' meaning
+
+
+class Beginning(NamedTuple):
+    settings: Settings
+    task: Task
+    source: Source | None
+
+    def first_snapshot(self) -> Snapshot:
+        """Of a new run. Adam's state is taken too, if every layer is."""
+        settings, source = self.settings, self.source
+        weights = initial_weights(self.task.weight_specs, settings.random_seed)
+        if source is None:
+            return Snapshot(weights, {}, Progress())
+        dropped = self.task.layers_from_last[: settings.drop_source_layers]
+        weights |= {name: array for name, array in source.read("weights").items() if name.split("/")[0] not in dropped}
+        console.say(f"Starting from {source.checkpoint.path}, {source.why}, with --n_hidden {settings.n_hidden}")
+        if dropped:
+            console.say(f"These layers start afresh: {', '.join(reversed(dropped))}")
+        return Snapshot(weights, {} if dropped else source.read("optimiser"), Progress())
+
+
+def begin(settings: Settings, *, is_chief: bool) -> Beginning:
+    """The task to train. Where the run starts from other weights, it has their sizes and, if it can, their state."""
+    source = _source(settings, is_chief)
+    if source is None:
+        return Beginning(settings, create_task(settings), None)
+    settings = _with_its_model(settings, source)
+    if settings.drop_source_layers:
+        return Beginning(settings, create_task(settings), source)
+    return Beginning(settings, _with_its_state(settings, source), source)
+
+
+def open_run(settings: Settings) -> tuple[Settings, Task, Choice]:
+    """The weights to test or export, with their settings and task."""
+    settings = settings.model_copy(update={"drop_source_layers": 0})
+    folders = [folder for folder in (settings.checkpoint_dir, settings.load_checkpoint_dir) if folder]
+    source = next(filter(None, (_find(folder, settings.load_evaluate, settings) for folder in folders)), None)
+    if source is None:
+        raise Checkpoints(folders[-1]).refusal()
+    settings = _with_its_model(settings, source)
+    return settings, _with_its_state(settings, source), Choice(source.checkpoint, source.read("weights"), source.why)
+
+
+def _source(settings: Settings, is_chief: bool) -> Source | None:
+    which = "last" if settings.load_train == "auto" else settings.load_train
+    folder = settings.load_checkpoint_dir or settings.checkpoint_dir
+    if which == "init" or folder is None:
+        return None
+    try:
+        if folder == settings.checkpoint_dir:  # any checkpoint of ours there is resumed instead
+            return tf1_checkpoints.find(folder, which, settings)
+        return _find(folder, which, settings)
+    except OSError:
+        if is_chief:
+            raise
+        return None  # a worker need not be able to read it
+
+
+def _find(folder: Location, which: str, settings: Settings) -> Source | None:
+    if not (checkpoints := Checkpoints(folder)).latest:
+        return tf1_checkpoints.find(folder, which, settings)
+    checkpoint, weights, why = checkpoints.choose(which)
+    return Source(checkpoint, why, lambda group: weights if group == "weights" else {})
+
+
+def _with_its_model(settings: Settings, source: Source) -> Settings:
+    path, state = source.checkpoint
+    given = {name: getattr(settings, name) for name in settings.model_fields_set & ModelSettings.model_fields.keys()}
+    stored: dict[str, Any] = state.model | {name: given[name] for name in _MAY_DIFFER if name in given}
+    if changed := [name for name in stored if given.get(name, stored[name]) != stored[name]]:
+        differences = "; ".join(f"--{name} is {stored[name]} there and {given[name]} here" for name in changed)
+        raise BadInput(f"The checkpoint {path} is of another model: {differences}. Leave out those flags.")
+    return settings.with_stored(stored)
+
+
+def _with_its_state(settings: Settings, source: Source) -> Task:
+    path, state = source.checkpoint
+    if settings.alphabet_config_path and (reason := create_task(settings).mismatch(state.task)):
+        raise BadInput(
+            f"The checkpoint {path} is of another model: {reason}. Leave out --alphabet_config_path, "
+            "or train for the new alphabet with --drop_source_layers 1."
+        )
+    return create_task(settings, state.task)

@@ -1,0 +1,71 @@
+import gzip
+import os
+
+import pytest
+
+from ps_trainer.errors import BadInput
+from ps_trainer.text_files import LONGEST_LINE, text_lines
+
+
+def read(tmp_path, content):
+    (tmp_path / "text").write_bytes(content)
+    return list(text_lines(tmp_path / "text"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_text_reads_the_same_from_any_system(tmp_path, encoding, ending):
+    assert read(tmp_path, f"aé{ending}中\u2028文{ending}".encode(encoding)) == ["aé\n", "中\u2028文\n"]
+
+
+SENTENCES = {
+    "cp1252": [
+        ["café"],
+        ["schöne grüße", "über"],
+        ["el niño está aquí"],
+        ["l\u2019été à paris"],
+        ["não há"],
+        ["blåbær"],
+    ],
+    "cp1250": [["zażółć gęślą jaźń", "dzień dobry państwu", "proszę wejść, już późno, będzie święto"]],
+    "cp1251": [["добрый день", "спасибо большое"]],
+    "gb18030": [["今天天气很好", "我们一起去学校"]],
+    "cp950": [["今天天氣很好", "我們一起去學校"]],
+    "cp932": [["こんにちは 世界", "ありがとう"]],
+    "cp949": [["안녕하세요", "감사합니다"]],
+}
+
+
+@pytest.mark.parametrize(("encoding", "texts"), [(name, texts) for name, each in SENTENCES.items() for texts in each])
+def test_a_windows_code_page_is_read_and_named(tmp_path, capsys, encoding, texts):
+    lines = ["wav_filename,transcript\n", *(f"clips/a.wav,{text}\n" for text in texts)]
+    assert read(tmp_path, "".join(lines).encode(encoding)) == lines
+    assert f"read as {encoding}, so line 2 has" in capsys.readouterr().err
+
+
+def test_a_gzipped_file_is_read_as_it_is(tmp_path):
+    assert read(tmp_path, gzip.compress("é\nb".encode())) == ["é\n", "b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("é\nè\n".encode() + "café\n".encode("cp1252"), r"line 3: this is not UTF-8"),
+        ("a\n你好 世界".encode("gb18030"), r"line 2: this is not UTF-8"),
+        (b"PK\x03\x04....", "is a workbook"),
+        (b"SAMPLEDB", "sample database"),
+        (gzip.compress(b"abc" * 999)[:-12], "cut-short gzip"),
+        (b"a\n" + b"x" * (LONGEST_LINE + 1), "line 2 is longer than 1,000,000 characters"),
+        (gzip.compress(b"x" * 50 * LONGEST_LINE, 1), "line 1 is longer"),
+    ],
+    ids=range(7),
+)
+def test_what_has_no_one_reading_is_refused(tmp_path, content, message):
+    with pytest.raises(BadInput, match=message):
+        read(tmp_path, content)
+
+
+def test_a_pipe_is_refused_and_not_read_as_empty(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(BadInput, match="is a pipe"):
+        list(text_lines(tmp_path / "pipe"))
