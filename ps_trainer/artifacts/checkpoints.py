@@ -80,9 +80,16 @@ class Checkpoints:
     def choose(self, which: str) -> Choice:
         """The weights to test or export, with the reason. `which` is auto, best or last."""
         while self._known:
-            checkpoint, why = self._pick(which)
-            with self._passing_over_damage(checkpoint.path):
-                return Choice(checkpoint, _read_arrays(checkpoint.path, "weights"), why)
+            chosen, why = self._pick(which)
+            total: Arrays = {}
+            for checkpoint in chosen:
+                with self._passing_over_damage(checkpoint.path):
+                    arrays = _read_arrays(checkpoint.path, "weights")
+                    total = {
+                        name: array / np.float32(len(chosen)) + total.get(name, 0) for name, array in arrays.items()
+                    }
+            if all(checkpoint in self._known for checkpoint in chosen):
+                return Choice(chosen[0], total, why)
         raise self.refusal()
 
     def refusal(self) -> BadInput:
@@ -111,32 +118,35 @@ class Checkpoints:
         return path
 
     def _prune(self, keep: int) -> None:
-        wanted = {checkpoint.path for checkpoint in (*self._known[-keep:], self._best()) if checkpoint}
+        wanted = {checkpoint.path for checkpoint in (*self._known[-keep:], *self._best())}
         unwanted = [checkpoint.path for checkpoint in self._known if checkpoint.path not in wanted]
         unfinished = fnmatch.filter(names_in(self._folder), f".step-*{PARTIAL_SUFFIX}")
         for path in (*unwanted, *(self._folder / name for name in unfinished)):
             path.unlink(missing_ok=True)
         self._known = [checkpoint for checkpoint in self._known if checkpoint.path in wanted]
 
-    def _best(self) -> Checkpoint | None:
+    def _best(self) -> list[Checkpoint]:
+        """As many as are to be averaged, the very best first."""
         validated = [(checkpoint, epoch) for checkpoint in self._known if (epoch := checkpoint.state.validation)]
         ranked = [
             ([_or_worst((epoch.dev or {}).get(name)) for name in (self._known[-1].state.best_by, "loss")], place)
             for place, (_, epoch) in enumerate(validated)
             if epoch.dev_digest == self._known[-1].state.history[-1].dev_digest
         ]
-        return validated[min(ranked)[1]][0] if ranked else None
+        return [validated[place][0] for _, place in sorted(ranked)[: self._known[-1].state.average_best]]
 
-    def _pick(self, which: str) -> tuple[Checkpoint, str]:
+    def _pick(self, which: str) -> tuple[list[Checkpoint], str]:
         last, best = self._known[-1], self._best()
         if which == "last":
-            return last, "the last, as asked"
-        if best and (epoch := best.state.validation):
+            return [last], "the last, as asked"
+        if best and (epoch := best[0].state.validation):
             score = "loss" if last.state.best_by == "loss" else last.state.best_by.upper()
-            return best, f"the lowest dev {score} of the run: {describe_scores(epoch.dev or {})}"
+            others = ", ".join(str(checkpoint.state.progress.epochs) for checkpoint in best[1:])
+            averaged = f"; averaged with the next best, of epoch{'s' * (len(best) > 2)} {others}" if others else ""
+            return best, f"the lowest dev {score} of the run: {describe_scores(epoch.dev or {})}{averaged}"
         if which == "best":
             raise BadInput(f"No checkpoint in {self._run_folder} was scored on a dev set. Use --load_evaluate last.")
-        return last, "the last, since there are no dev scores to choose by"
+        return [last], "the last, since there are no dev scores to choose by"
 
     @contextmanager
     def _passing_over_damage(self, path: Location) -> Iterator[None]:

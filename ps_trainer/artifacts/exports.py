@@ -103,7 +103,7 @@ def on_this_disk(folder: Location) -> Iterator[Path]:
         yield Path(copy)
 
 
-def read_description(folder: Location) -> dict[str, Any]:
+def read_description(folder: Location, task: str | None = None) -> dict[str, Any]:
     path = folder / _DESCRIPTION
     try:
         description: dict[str, Any] = json.loads(path.read_bytes())
@@ -113,4 +113,6 @@ def read_description(folder: Location) -> dict[str, Any]:
             f"{folder} holds no export: its {_DESCRIPTION} is missing or damaged. "
             "Give the --export_dir of a training run, or make one with `ps-trainer export`."
         ) from None
+    if task and description.get("task", "asr") != task:
+        raise BadInput(f"{folder} holds a model for --task {description.get('task')}. Give an export of --task {task}.")
     return description

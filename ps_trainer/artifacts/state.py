@@ -68,6 +68,7 @@ class State(BaseModel):
     model: dict[str, Any]
     task: dict[str, Any]
     best_by: str
+    average_best: int = 1
     scheme: str
     choice: Choice | None = None
     plan: str  # what `progress.batch` counts in: the corpus, batch size and seed

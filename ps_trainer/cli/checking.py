@@ -34,7 +34,7 @@ def check_data(arguments: Arguments, options: CommandOptions) -> int:
     def measure(path: str, part: Part) -> Measured:
         return Measured(len(load_audio(path, framing.sample_rate, part, settings.max_duration)))
 
-    objection = partial(usability.ctc_objection, alphabet)
+    objection = partial(usability.ctc_objection, alphabet, settings.frame_stride)
     corpora = {name: index_corpus(f"Checking {name}", rows, framing, measure, objection) for name, rows in sets.items()}
     console.write(sys.stdout, _findings(corpora, folding(settings), as_json=options.as_json))
     for name, corpus in corpora.items():

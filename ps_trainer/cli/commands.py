@@ -22,6 +22,7 @@ class CommandOptions(Group):
     config: str | None = Field(None, description="A YAML file with these options as keys. Flags and later files win.")
     dry_run: bool = Field(False, description="Print all that would be run or submitted, and start nothing.")
     as_json: bool = Field(False, alias="json", description="Print JSON alone on standard output.")
+    word_times: bool = Field(False, description="Give each word's start and end, in seconds.")
     format: ExportFormat = Field(
         "savedmodel", description="What to write besides the SavedModel: a file for LiteRT, or DeepSpeech's clients'."
     )
@@ -36,7 +37,7 @@ _FOR_A_LAUNCHER = tuple(
     for name in _EVERY_SETTING
     if name not in ClusterSettings.model_fields or name in ("startup_timeout", "chief_gpu", "cpu_devices")
 )
-_FRAMES = ("audio_sample_rate", "feature_win_len", "feature_win_step")
+_FRAMES = ("audio_sample_rate", "feature_win_len", "feature_win_step", "model", "frame_stride")
 _TEXT = ("alphabet_config_path", "letter_case", "punctuation")
 _DECODER = tuple(DecoderSettings.model_fields)
 # A checkpoint of DeepSpeech's holds neither its alphabet nor its sample rate.
@@ -130,7 +131,7 @@ COMMANDS = (
         "--export_dir E [OPTIONS] AUDIO...",
         "Print the text of audio files, one line each.",
         "using:transcribe",
-        ("json", "config", "export_dir", *(name for name in _DECODER if not name.endswith("_max"))),
+        ("json", "word_times", "config", "export_dir", *(name for name in _DECODER if not name.endswith("_max"))),
         _MANY,
     ),
 )

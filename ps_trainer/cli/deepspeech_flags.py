@@ -50,7 +50,6 @@ _NO_COORDINATOR = "there is no coordinator, and tasks use only the ports of the 
 _CACHED = "features are always cached, in --cache_dir, and read ahead"
 _CUDNN = "cuDNN is used where there is a GPU, and a checkpoint opens with or without it"
 _LOG = "the log always has progress and warnings, and events.jsonl has every figure"
-_NO_AUGMENTATION = "There is no augmentation. Leave it out, and use --dropout_rate against overfitting"
 _ABSL = "it belongs to DeepSpeech's flag library, and has no bearing on training"
 
 # A name that ends in ? is a switch.
@@ -110,13 +109,13 @@ _TABLE: dict[str, Fate] = {
     "export_zip?": Refused("Use --export_tflite, and zip --export_dir, which holds the language model too", "false"),
     "export_batch_size": Refused("DeepSpeech's clients take one stream. For batches, use `ps-trainer evaluate`", "1"),
     "script": Refused("Every role runs `ps-trainer train`. Leave it out", ""),
-    "augment": Refused(_NO_AUGMENTATION, ""),
-    "data_aug_features_additive data_aug_features_multiplicative augmentation_speed_up_std": Refused(
-        _NO_AUGMENTATION, "0"
-    ),
-    "augmentation_spec_dropout_keeprate": Refused(_NO_AUGMENTATION, "1"),
-    "augmentation_sparse_warp? augmentation_freq_and_time_masking? augmentation_pitch_and_tempo_scaling?": Refused(
-        _NO_AUGMENTATION, "false"
+    "data_aug_features_additive": Refused("Use --augment add[stddev=X]", "0"),
+    "data_aug_features_multiplicative": Refused("Use --augment multiply[stddev=X]", "0"),
+    "augmentation_speed_up_std": Refused("Use --augment tempo[factor=1~0.1]", "0"),
+    "augmentation_spec_dropout_keeprate": Refused("Use --augment dropout[rate=0.05]", "1"),
+    "augmentation_freq_and_time_masking?": Refused("Use --augment frequency_mask --augment time_mask", "false"),
+    "augmentation_sparse_warp? augmentation_pitch_and_tempo_scaling?": Refused(
+        "Use --augment pitch --augment tempo", "false"
     ),
     "augmentation_sparse_warp_* augmentation_freq_and_time_masking_* augmentation_pitch_and_tempo_scaling_*": Unneeded(
         "it tunes an augmentation that is off"

@@ -48,7 +48,7 @@ def _placeholder(name: str, option: FieldInfo) -> str:
             return "|".join(map(str, get_args(kind)))
     by_type: dict[object, str] = {bool: "", int: "N", float: "X", int | None: "N", float | None: "X"}
     by_name = {"files": "FILE,...", "hosts": "HOST:PORT,...", "host": "HOST:PORT", "dir": "DIR", "interface": "NAME"}
-    by_name["name"] = "NAME"
+    by_name |= {"name": "NAME", "task": "NAME", "model": "NAME", "augment": "NAME[KEY=X,...]"}
     by_type[str | None] = "TEXT" if name.startswith("export_") else by_name.get(name.rpartition("_")[2], "FILE")
     return by_type.get(option.annotation, by_name.get(name.rpartition("_")[2], "FILE"))
 

@@ -60,7 +60,7 @@ def _show_a_transcription(settings: Settings) -> None:
     row = read_manifests(settings.test_files)[0]
     command = shlex.join([_program(), "transcribe", "--export_dir", str(settings.export_dir), row.audio])
     with open_recogniser(Settings(export_dir=settings.export_dir)) as recogniser:
-        heard = recogniser.transcribe_file(row.audio)
+        heard = next(recogniser.transcribe([row.audio])).text
     stop_request.check()
     console.say(
         f"\nThe export, on a voice that it has never heard:\n  {command}\n  said:  {row.text}\n  heard: {heard}"

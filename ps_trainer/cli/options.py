@@ -45,7 +45,7 @@ class Arguments:
         """The same, with each --config file spelt out, since it need not exist there."""
         flags = []
         for name, (value, place) in self._given_settings().items():
-            if isinstance(value, list) and any("," in item for item in value):
+            if isinstance(value, list) and name != "augment" and any("," in item for item in value):
                 raise BadInput(f"{place} has an entry with a comma, which cannot be sent as a flag. Rename it.")
             flags.append(f"--{name}={','.join(value) if isinstance(value, list) else value}")
         return flags
@@ -140,7 +140,8 @@ class _Parser:
         elif self._is_wav2letters(name, value):
             self._wav2letter[name] = value
         elif name in self._known or from_file:  # a file, like --config, may hold settings for other commands
-            arguments.flags[name] = value
+            adds = name == "augment" and value and arguments.flags.get(name)
+            arguments.flags[name] = f"{arguments.flags[name]},{value}" if adds else value
             arguments.spellings.pop(name, None)
         else:
             raise self._not_taken(name)

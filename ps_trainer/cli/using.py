@@ -12,7 +12,6 @@ from ps_trainer.cli.commands import CommandOptions
 from ps_trainer.cli.options import Arguments
 from ps_trainer.config import checks
 from ps_trainer.config.settings import ExportFormat, Settings
-from ps_trainer.data.audio import UnusableAudio
 from ps_trainer.errors import BadInput
 from ps_trainer.report import console
 from ps_trainer.report.results import describe_test
@@ -20,7 +19,7 @@ from ps_trainer.roles.memory import explaining_out_of_memory
 from ps_trainer.tf_setup import start_tensorflow
 
 if TYPE_CHECKING:
-    from ps_trainer.tasks.asr.saved_model import Recogniser
+    from ps_trainer.tasks.asr.recogniser import Recogniser
 
 
 def evaluate(arguments: Arguments, options: CommandOptions) -> int:
@@ -79,15 +78,17 @@ def transcribe(arguments: Arguments, options: CommandOptions) -> int:
     checks.require(settings, "export_dir")
     exit_code = 0
     with open_recogniser(settings) as recogniser:
-        for path in arguments.positional:
-            line: dict[str, str | None] = {"audio": path}
-            try:
-                line["text"] = recogniser.transcribe_file(path)
-            except UnusableAudio as problem:
-                console.error(f"{problem}. Check the file.")
-                line |= {"text": None, "error": str(problem)}
+        for transcript in recogniser.transcribe(arguments.positional, word_times=options.word_times):
+            line: dict[str, object] = {"audio": transcript.audio, "text": transcript.text}
+            plain = transcript.text
+            if options.word_times:
+                line["words"] = [word._asdict() for word in transcript.words]
+                plain = " ".join(f"{word} [{start:.2f}-{end:.2f}]" for word, start, end in transcript.words)
+            if transcript.error:
+                console.error(f"{transcript.error}. Check the file.")
+                line |= {"text": None, "error": transcript.error}
                 exit_code = BadInput.exit_code
-            console.write(sys.stdout, json.dumps(line) if options.as_json else line["text"] or "")
+            console.write(sys.stdout, json.dumps(line) if options.as_json else plain)
     return exit_code
 
 
@@ -96,13 +97,13 @@ def open_recogniser(settings: Settings) -> Iterator["Recogniser"]:
     """It decodes as the export says, unless the settings say otherwise."""
     folder = settings.export_dir
     assert folder
-    decoder = exports.read_description(folder).get("decoder")
+    decoder = exports.read_description(folder, task="asr").get("decoder")
     if decoder and "lm_binary_path" not in settings.model_fields_set:
         path = folder / decoder["lm_binary_path"]
         settings = Settings.model_validate({**decoder, **settings.given(), "lm_binary_path": path})
     checks.check_language_model(settings.lm_binary_path)
     start_tensorflow()
-    from ps_trainer.tasks.asr.saved_model import Recogniser
+    from ps_trainer.tasks.asr.recogniser import Recogniser
 
     with exports.on_this_disk(folder) as local, closing(Recogniser(local, settings)) as recogniser:
         yield recogniser

@@ -5,8 +5,20 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from ps_trainer.config import augmentations
 from ps_trainer.storage.paths import Location, is_url, locate
 
 
@@ -40,6 +52,21 @@ def _whole_number(value: object) -> object:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
+def _one_of(*names: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in names and not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+            raise ValueError(f"expected {', '.join(names)} or package.module:factory")
+        return name
+
+    return AfterValidator(check)
+
+
+def _odd(number: int) -> int:
+    if number % 2 == 0:
+        raise ValueError("expected an odd number")
+    return number
+
+
 def _default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ps-trainer"
 
@@ -52,6 +79,7 @@ Precision = Literal["float32", "bfloat16", "float16"]
 ExportFormat = Literal["savedmodel", "tflite", "deepspeech"]
 
 LONGEST_RECORDING_SECONDS = 4 * 3600
+_DEFAULTS_BY_MODEL = {"bilstm": {"n_hidden": 256}, "conv": {"n_hidden": 256, "n_layers": 10}}
 
 
 class Group(BaseModel):
@@ -71,6 +99,9 @@ class DataSettings(Group):
     max_duration: float = Field(
         120.0, gt=0, le=LONGEST_RECORDING_SECONDS, description="Skip a training or dev clip of more seconds than this."
     )
+    augment: Annotated[
+        list[Annotated[str, AfterValidator(augmentations.checked)]], BeforeValidator(augmentations.split_forms)
+    ] = Field([], description="Augmentations of the training set, such as speed or noise[p=0.5,snr=20~10]. Repeatable.")
     alphabet_config_path: Stored | None = Field(
         None, description="Labels, one a line. Without it, the characters of the training text."
     )
@@ -84,10 +115,20 @@ class DataSettings(Group):
 class ModelSettings(Group):
     """Model (a checkpoint resumes only with the same values)"""
 
-    task: Literal["asr"] = Field("asr", description="What to learn: asr is speech recognition.")
-    model: Literal["deepspeech", "bilstm"] = Field("deepspeech", description="The network and its features.")
-    n_hidden: int = Field(2048, ge=1, description="Width of the hidden layers. For bilstm the default is 256.")
-    n_layers: int = Field(2, ge=1, le=100, description="bilstm: the number of bidirectional layers.")
+    task: Annotated[str, _one_of("asr")] = Field(
+        "asr", description="What to learn: asr is speech recognition. Or your own, as package.module:factory."
+    )
+    model: Annotated[str, _one_of("deepspeech", "bilstm", "conv")] = Field(
+        "deepspeech", description="The network: deepspeech, bilstm or conv. Or your own, as package.module:factory."
+    )
+    n_hidden: int = Field(2048, ge=1, description="Width of the hidden layers. For bilstm and conv the default is 256.")
+    n_layers: int = Field(
+        2, ge=1, le=100, description="bilstm, conv: the number of blocks. For conv the default is 10."
+    )
+    kernel_size: Annotated[int, AfterValidator(_odd)] = Field(
+        11, ge=1, le=255, description="conv: the frames that each block's convolution spans. An odd number."
+    )
+    frame_stride: int = Field(1, ge=1, le=8, description="conv: this many frames are joined into each of the model's.")
     relu_clip: float = Field(20.0, gt=0, description="deepspeech: the ceiling of the dense layers' outputs.")
     layer_norm: bool = Field(False, description="deepspeech: normalise after each clipped layer.")
     audio_sample_rate: int = Field(16000, ge=4000, le=192000, description="Audio is resampled to this rate, in Hz.")
@@ -100,8 +141,15 @@ class ModelSettings(Group):
 
     @model_validator(mode="before")
     @classmethod
-    def _default_width_by_model(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return {"n_hidden": 256, **values} if values.get("model") == "bilstm" else values
+    def _defaults_by_model(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {**_DEFAULTS_BY_MODEL.get(str(values.get("model")), {}), **values}
+
+    @field_validator("frame_stride")
+    @classmethod
+    def _only_where_it_is_used(cls, stride: int, known: ValidationInfo) -> int:
+        if stride > 1 and known.data.get("model") in ("deepspeech", "bilstm", "ge2e"):
+            raise ValueError("only --model conv joins frames")
+        return stride
 
 
 class TrainingSettings(Group):
@@ -123,6 +171,12 @@ class TrainingSettings(Group):
     beta1: float = Field(0.9, ge=0, lt=1, description="Adam's decay of the first moment.")
     beta2: float = Field(0.999, ge=0, lt=1, description="Adam's decay of the second moment.")
     epsilon: float = Field(1e-8, gt=0, description="Adam's guard against division by zero.")
+    weight_decay: float = Field(
+        0.0, ge=0, description="Each update shrinks the weights by this times the rate (AdamW)."
+    )
+    accumulation_steps: int = Field(
+        1, ge=1, le=64, description="A device averages this many batches into each gradient."
+    )
     clip_norm: float = Field(0.0, ge=0, description="Scale a gradient down to this norm. 0 is no limit.")
     dropout_rate: float = Field(0.05, ge=0, lt=1, description="Share of each hidden layer's outputs to drop.")
     dropout_rate2: float | None = Field(None, ge=0, lt=1, description="deepspeech: another share for layer 2.")
@@ -181,7 +235,12 @@ class EvaluationSettings(Group):
 
     dev_batch_size: int = Field(16, ge=1, description="Utterances in a batch of the dev set.")
     test_batch_size: int = Field(16, ge=1, description="Utterances in a batch of the test set.")
-    best_by: Literal["loss", "wer", "cer"] = Field("loss", description="The dev score that picks the best epoch.")
+    best_by: Literal["loss", "wer", "cer", "eer", "error"] = Field(
+        "loss", description="The dev score that picks the best epoch."
+    )
+    average_best: int = Field(
+        1, ge=1, le=100, description="Test and export the mean of this many best epochs' weights."
+    )
     validation_step: int = Field(1, ge=0, description="Validate after every this many epochs. 0 is never.")
     early_stop: bool = Field(False, description="Stop when the dev loss no longer improves.")
     es_epochs: int = Field(25, ge=1, description="Early stopping waits this many epochs for an improvement.")

@@ -51,7 +51,7 @@ def validate(schema: type[Schema], given: Mapping[str, Given]) -> Schema:
         rule = first["msg"].removeprefix("Value error, ").replace("Input should be", "expected").split(", unable")[0]
         if first["type"] == "bool_parsing":
             rule = "expected true or false"
-        raise BadInput(f"{place} cannot be {_short(value)}: {rule}.") from None
+        raise BadInput(f"{place} cannot be {_short(first['input'] if first['loc'][1:] else value)}: {rule}.") from None
 
 
 def _entries(path: Path) -> list[tuple[yaml.Node, yaml.Node]]:

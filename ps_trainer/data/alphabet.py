@@ -65,6 +65,13 @@ class Alphabet:
     def encode(self, text: str) -> list[int]:
         return [self._indices[piece] for piece in self.split(text)]
 
+    def spell(self, text: str) -> list[int]:
+        """For a model's own text, in which a letter and an accent that it wrote apart have been composed."""
+        pieces = (
+            piece if piece in self._indices else unicodedata.normalize("NFD", piece) for piece in self.split(text)
+        )
+        return [self._indices[part] for piece in pieces for part in self.split(piece) if part in self._indices]
+
     def __len__(self) -> int:
         return len(self.labels)
 

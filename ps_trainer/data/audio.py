@@ -10,12 +10,12 @@ import numpy as np
 import soxr
 
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS, ModelSettings
-from ps_trainer.data.decoders import Floats, Recording, UnusableAudio, open_recording
+from ps_trainer.data.decoders import Floats as Floats
+from ps_trainer.data.decoders import Recording, open_recording
+from ps_trainer.data.decoders import UnusableAudio as UnusableAudio
 from ps_trainer.data.rows import WHOLE, Part
 from ps_trainer.report import console
 from ps_trainer.storage.paths import ObjectPath, locate
-
-__all__ = ["Floats", "Framing", "UnusableAudio", "decode", "load_audio", "opened", "too_long", "unreadable"]
 
 _OVERRUN_SECONDS = 0.5  # as in Kaldi, a part may end this far past its recording
 _RATES = range(1000, 768_001)
@@ -44,6 +44,11 @@ def load_audio(path: str, sample_rate: int, part: Part = WHOLE, longest: float =
         return decode(file, path, sample_rate, part, longest)
 
 
+def audio_blocks(path: str, sample_rate: int, longest: float) -> Iterator[Floats]:
+    with opened(path, WHOLE) as file:
+        yield from _decoded_blocks(file, path, sample_rate, WHOLE, longest)
+
+
 @contextmanager
 def opened(path: str, part: Part) -> Iterator[IO[bytes]]:
     try:
@@ -69,17 +74,21 @@ def too_long(path: str, longest: float) -> UnusableAudio:
 
 
 def decode(file: IO[bytes], path: str, sample_rate: int, part: Part, longest: float) -> Floats:
+    return np.concatenate(list(_decoded_blocks(file, path, sample_rate, part, longest)))
+
+
+def _decoded_blocks(file: IO[bytes], path: str, sample_rate: int, part: Part, longest: float) -> Iterator[Floats]:
     """The format is recognised from the content, whatever the file is called."""
+    is_empty = True
     with open_recording(file, path, part.byte_offset) as recording:
         if recording.rate not in _RATES:
             raise UnusableAudio(f"{path} has a damaged header: its rate is {recording.rate} Hz")
-        blocks = _mono_blocks(recording, path, part, longest)
-        if recording.rate != sample_rate:
-            blocks = _resampled(blocks, recording.rate, sample_rate)
-        samples: Floats = np.concatenate([np.zeros(0, np.float32), *blocks])
-    if not len(samples):
+        blocks, rate = _mono_blocks(recording, path, part, longest), recording.rate * part.speed
+        for block in blocks if rate == sample_rate else _resampled(blocks, rate, sample_rate):
+            is_empty &= not len(block)
+            yield block
+    if is_empty:
         raise UnusableAudio(f"{path} holds no audio" + (f" from {part.start:g} s on" if part.start else ""))
-    return samples
 
 
 def _mono_blocks(recording: Recording, path: str, part: Part, longest: float) -> Iterator[Floats]:
@@ -100,7 +109,7 @@ def _mono_blocks(recording: Recording, path: str, part: Part, longest: float) ->
         raise UnusableAudio(f"{path} ends before the clip does, which is at {part.end:g} s")
 
 
-def _resampled(blocks: Iterator[Floats], rate: int, new_rate: int) -> Iterator[Floats]:
+def _resampled(blocks: Iterator[Floats], rate: float, new_rate: int) -> Iterator[Floats]:
     stream = soxr.ResampleStream(rate, new_rate, 1)
     yield from map(stream.resample_chunk, blocks)
     yield stream.resample_chunk(np.zeros(0, np.float32), last=True)

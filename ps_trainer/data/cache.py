@@ -18,7 +18,7 @@ import numpy as np
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS
 from ps_trainer.data import audio
 from ps_trainer.data.audio import Floats, Framing
-from ps_trainer.data.rows import WHOLE, Part
+from ps_trainer.data.rows import WHOLE, Part, Row
 from ps_trainer.errors import Failure
 from ps_trainer.files import atomic_write
 from ps_trainer.storage.paths import ObjectPath, is_url
@@ -41,18 +41,20 @@ class Features(NamedTuple):
     width: int
     framing: Framing
     compute: Callable[[Floats], Floats]
+    finish: Callable[[Floats], Floats] = np.asarray  # what is left to do to the cached frames
+    basis: Floats | None = None  # see `Frontend`
 
 
 class FeatureCache:
     def __init__(self, root: Path, features: Features) -> None:
-        self._features = features
+        self.features = features
         recipe = json.dumps([FORMAT_VERSION, features.name, features.width, asdict(features.framing)])
         self._folder = root / f"{features.name}-{_digest(recipe.encode()).hex()}"
 
     def measure(self, path: str, part: Part = WHOLE, longest: float = LONGEST_RECORDING_SECONDS) -> Measured:
         """The clip's length and digest, after making sure that its features are stored."""
         measured = self._stored(path, part) or self._store(path, part, longest)[0]
-        if measured.samples > longest * self._features.framing.sample_rate + 1:
+        if measured.samples > longest * self.features.framing.sample_rate + 1:
             raise audio.too_long(path, longest)
         return measured
 
@@ -60,10 +62,13 @@ class FeatureCache:
         if self._stored(path, part, trusted=is_url(path)):  # asking the bucket at each step would slow training
             try:
                 frames = np.fromfile(self._entry(path, part), "<f4", offset=_HEADER.size)
-                return frames.reshape(-1, self._features.width)
+                return frames.reshape(-1, self.features.width)
             except FileNotFoundError:
                 pass  # the cache may be cleared at any time
         return self._store(path, part, LONGEST_RECORDING_SECONDS)[1]
+
+    def finished(self, row: Row) -> Floats:
+        return self.features.finish(self.read(row.audio, row.part))
 
     def _entry(self, path: str, part: Part) -> Path:
         name = hashlib.blake2b(os.fsencode(path) + _label(part), digest_size=16).hexdigest()
@@ -76,17 +81,17 @@ class FeatureCache:
                 size = os.fstat(entry.fileno()).st_size
         except (OSError, struct.error):
             return None
-        whole = size == _HEADER.size + 4 * self._features.width * self._features.framing.frames(samples)
+        whole = size == _HEADER.size + 4 * self.features.width * self.features.framing.frames(samples)
         return Measured(samples, digest) if whole and (trusted or stamp == _stamp(path)) else None
 
     def _store(self, path: str, part: Part, longest: float) -> tuple[Measured, Floats]:
         stamp = _stamp(path)  # taken first, so that a change during the reading is seen next time
         with audio.opened(path, part) as file:
-            samples = audio.decode(file, path, self._features.framing.sample_rate, part, longest)
+            samples = audio.decode(file, path, self.features.framing.sample_rate, part, longest)
             # A recording of hours may hold thousands of parts, so its start stands for it.
             file.seek(part.byte_offset)
             digest = _digest(file.read(-1 if part == WHOLE else _DIGESTED_OF_A_PART) + _label(part))
-        frames = self._features.compute(samples)
+        frames = self.features.compute(samples)
         if not np.isfinite(frames).all():
             raise audio.UnusableAudio(f"{path} holds samples far outside the range -1 to 1")
         measured = Measured(len(samples), digest)

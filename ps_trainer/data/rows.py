@@ -17,6 +17,7 @@ class Part(NamedTuple):
     end: float | None = None
     channel: int | None = None
     byte_offset: int = 0  # of a recording within an archive
+    speed: float = 1.0  # at which it is played
 
 
 WHOLE = Part()

@@ -18,7 +18,7 @@ def scoring_objection(row: Row, _frames: int) -> str | None:
     return None if row.text else "the transcript is empty"
 
 
-def ctc_objection(alphabet: Alphabet | None, row: Row, frames: int) -> str | None:
+def ctc_objection(alphabet: Alphabet | None, stride: int, row: Row, frames: int) -> str | None:
     if not row.text:
         return scoring_objection(row, frames)
     if alphabet and (unknown := alphabet.unknown_in(row.text)):
@@ -26,7 +26,7 @@ def ctc_objection(alphabet: Alphabet | None, row: Row, frames: int) -> str | Non
     # A frame a character, and a blank between the two of a double letter.
     labels = alphabet.split(row.text) if alphabet else row.text
     needed = len(labels) + sum(first == second for first, second in pairwise(labels))
-    if frames < needed:
+    if frames < (needed := (needed - 1) * stride + 1):
         return f"{row.audio} is too short for its transcript: it has {frames} frames and needs {needed}"
     return None
 

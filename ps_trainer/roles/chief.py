@@ -184,7 +184,7 @@ class Chief:
             console.say(f"The weights to use: {choice}")
         if "dev" in self._sets:
             record.scores["dev"] = scores = self._evaluate(choice.weights, "dev").scores
-            if ending.calibration:
+            if ending.calibration or settings.average_best > 1:
                 console.say(f"Dev: {describe_scores(scores)}")
         if "test" in self._sets:
             with explaining_out_of_memory(self._role, settings, "test_batch_size"):

@@ -116,6 +116,7 @@ class Keeper:
             model=self._settings.values_of(ModelSettings),
             task=self._task.state(),
             best_by=self._settings.best_by,
+            average_best=self._settings.average_best,
             scheme=str(self._record.scheme),
             choice=self._record.choice,
             plan=self._plan,
@@ -136,7 +137,7 @@ class Keeper:
         changed = [f"--{name} is {then[name]} there and {now[name]} here" for name in now if then[name] != now[name]]
         if changed:
             reason: str | None = f"{'; '.join(changed)}. Use its settings"
-        elif reason := self._task.mismatch(stored.task):
+        elif (reason := self._task.mismatch(stored.task)) and "labels.txt" in self._task.files():
             reason += f". Give --alphabet_config_path {folder / 'labels.txt'}"
         if reason:
             raise FolderRefused(f"The checkpoint in {folder} is of another model: {reason}, or a new --checkpoint_dir.")

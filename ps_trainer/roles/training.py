@@ -136,7 +136,8 @@ class Training:
         else:
             self._discarded_in_a_row += 1
             progress.discarded_steps += 1
-            if self._discarded_in_a_row >= _MOST_DISCARDED_IN_A_ROW * self._workforce.hardware.devices:
+            in_a_step = self._workforce.hardware.devices * self._settings.accumulation_steps
+            if self._discarded_in_a_row >= _MOST_DISCARDED_IN_A_ROW * in_a_step:
                 raise self._diverged(progress)
         if time.monotonic() - self._printed_at > _LINE_SECONDS and progress.epoch_samples:
             self._printed_at = time.monotonic()

@@ -40,4 +40,4 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
 def start_feeding(settings: Settings, task: Task, corpus: Corpus, index: int) -> tuple[Feed, Hardware]:
     """Make this process a worker."""
     hardware = find_hardware(settings, task, corpus)
-    return Feed(task, corpus, index, ahead=2 * hardware.devices), hardware
+    return Feed(task, corpus, index, ahead=2 * hardware.devices * settings.accumulation_steps), hardware

@@ -43,10 +43,12 @@ def measure(
         weights=weights,
         pull_bytes=tf.as_dtype(workforce.hardware.precision).size,
         message_bits=8 * Codec(weights, settings.local_bits).nbytes / weights,
-        step_seconds=statistics.harmonic_mean(step_seconds),
-        slowest_seconds=max(step_seconds),
+        step_seconds=statistics.harmonic_mean(step_seconds) * settings.accumulation_steps,
+        slowest_seconds=max(step_seconds) * settings.accumulation_steps,
         spread=float(frames.std() / frames.mean()),
-        epoch_steps=max(1.0, len(frames) / workforce.workers / workforce.hardware.devices),
+        epoch_steps=max(
+            1.0, len(frames) / workforce.workers / workforce.hardware.devices / settings.accumulation_steps
+        ),
         **measure_link(workforce)._asdict(),
     )
 

@@ -65,7 +65,7 @@ class Feed:
         wanted = [number for number in (*upcoming, upcoming[-1] + 1)[: 1 + self._ahead] if number < len(plan)]
         self._prepared = {
             (epoch, number): self._prepared.get((epoch, number))
-            or self._reader.submit(self._task.collate, self._corpus, plan[number])
+            or self._reader.submit(self._task.collate, self._corpus, plan[number], epoch)
             for number in dict.fromkeys(wanted)
         }
         self.batches_served += 1

@@ -25,19 +25,24 @@ def mean_gradient(
     loss_scale: tf.Tensor | float = 1.0,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The float32 gradient of the mean loss over all the samples, and each batch's summed loss and size."""
-    gradients, losses, counts = [], [], []
+    sums: dict[int, tf.Tensor] = {}  # on each device, of its batches' gradients weighted by their samples
+    losses, counts = [], []
     for index, batch in enumerate(batches):
-        with tf.device(f"/device:{hardware.kind}:{index}"):
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
+        device = index % hardware.devices
+        # A device's batches run one after another, so that only one's activations are ever in memory.
+        earlier = [sums[device]] if device in sums else []
+        with tf.device(f"/device:{hardware.kind}:{device}"):
+            with tf.control_dependencies(earlier):
                 copy = tf.identity(vector)
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(copy)
                 mode = Mode(vector.dtype, cudnn=hardware.kind == "GPU", seed=batch.seed)
                 each = task.losses(layout.tensors(copy), batch.tensors, mode)
                 scaled = tf.reduce_mean(each) * loss_scale
-            gradients.append(tf.cast(tape.gradient(scaled, copy), tf.float32))
             losses.append(tf.reduce_sum(each))
             counts.append(batch.weight * tf.cast(tf.size(each), tf.float32))
+            gradient = tf.cast(tape.gradient(scaled, copy), tf.float32)
+            sums[device] = sum(earlier, gradient * counts[-1]) if len(batches) > 1 else gradient
     with tf.device(f"/device:{hardware.kind}:0"):
-        total = tf.add_n(counts) * loss_scale
-        shares = [gradient * (count / total) for gradient, count in zip(gradients, counts, strict=True)]
-        return sum(shares[1:], shares[0]), tf.stack(losses), tf.stack(counts)
+        total = (tf.add_n(counts) if len(batches) > 1 else 1.0) * loss_scale
+        return tf.add_n(list(sums.values())) * (1 / total), tf.stack(losses), tf.stack(counts)

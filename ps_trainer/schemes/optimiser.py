@@ -39,6 +39,9 @@ def adam_arrays(layout: Layout, vectors: AdamVariables) -> tuple[Arrays, Arrays]
 
 def apply_adam(settings: TrainingSettings, variables: AdamVariables, gradient: tf.Tensor, rate: tf.Tensor) -> None:
     updates = tf.cast(variables.updates.assign_add(1), tf.float32)
+    if settings.weight_decay:
+        decay = {"alpha": rate * settings.weight_decay, "delta": variables.weights.read_value()}
+        tf.raw_ops.ResourceApplyGradientDescent(var=variables.weights.handle, **decay, use_locking=True)
     tf.raw_ops.ResourceApplyAdam(
         var=variables.weights.handle,
         m=variables.first_moment.handle,

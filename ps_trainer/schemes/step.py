@@ -86,7 +86,7 @@ class Stepper:
         self.settings, self.workforce = settings, workforce
         self.batches = batches  # in an epoch
         self.layout = Layout(task.weight_specs)
-        self.devices = workforce.hardware.devices
+        self.devices = workforce.hardware.devices * settings.accumulation_steps  # to a scheme, batches in a step
         self.dtype = tf.as_dtype(workforce.hardware.precision)
         self.loss_scale = LossScale(workforce, optimiser)
         self.rate_factor = 1.0  # what plateaus have left of the rate

@@ -29,7 +29,7 @@ def step_seconds(task: Task, corpus: Corpus, hardware: Hardware) -> float:
         return mean_gradient(task, layout, one_device, tf.cast(weights, hardware.precision), [on_device])
 
     vector = tf.constant(layout.flatten(initial_weights(task.weight_specs, seed=0)))
-    tensors, times = tuple(map(tf.constant, task.collate(corpus, indices))), []
+    tensors, times = tuple(map(tf.constant, task.collate(corpus, indices, 0))), []
     for _ in range(4):  # the first also traces
         start = perf_counter()
         step(vector, tensors)[0][-1].numpy()  # a GPU returns before it has finished

@@ -1,6 +1,6 @@
 """What schemes and roles know of a task."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -44,9 +44,12 @@ class Task(Protocol):
     """A model is a function of its weights: a task holds no variables, and is handed whichever copy it should use."""
 
     weight_specs: dict[str, WeightSpec]
-    batch_spec: tuple[tf.TensorSpec, ...]
-    layers_from_last: list[str]  # as the weights' names begin
+    layers_from_last: Sequence[str]  # as the weights' names begin
     calibrates: bool  # whether `calibrate` has a use for the dev set
+
+    @property
+    def batch_spec(self) -> tuple[tf.TensorSpec, ...]:
+        """Of what `collate` returns."""
 
     def state(self) -> dict[str, Any]:
         """What it took from the data and needs in order to be rebuilt, as JSON types."""
@@ -63,8 +66,8 @@ class Task(Protocol):
     def plan(self, corpus: Corpus, epoch: int) -> list[Indices]:
         """The epoch's batches. Every epoch has the same number."""
 
-    def collate(self, corpus: Corpus, indices: Indices) -> Batch:
-        """Arrays that match `batch_spec`."""
+    def collate(self, corpus: Corpus, indices: Indices, epoch: int | None = None) -> Batch:
+        """With an epoch, it is for training in that one, and may be augmented. The same call gives the same batch."""
 
     def losses(self, weights: Weights, batch: tuple[tf.Tensor, ...], mode: Mode) -> tf.Tensor:
         """One float32 loss for each sample."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ps_trainer.config.settings import Settings
+from ps_trainer.tasks import plugins
 from ps_trainer.tasks.asr.task import SpeechRecognition
 from ps_trainer.tasks.base import Task
 
@@ -11,4 +12,5 @@ _TASKS = {"asr": SpeechRecognition}
 
 def create_task(settings: Settings, state: dict[str, Any] | None = None) -> Task:
     """From a checkpoint's stored state if it is given, else from the training data."""
-    return _TASKS[settings.task](settings, state)
+    task: Task = plugins.find("--task", settings.task, _TASKS)(settings, state)
+    return task

@@ -26,6 +26,9 @@ class Beginning(NamedTuple):
         weights = initial_weights(self.task.weight_specs, settings.random_seed)
         if source is None:
             return Snapshot(weights, {}, Progress())
+        if len(self.task.layers_from_last) < settings.drop_source_layers:
+            most = len(self.task.layers_from_last)
+            raise BadInput(f"--drop_source_layers can be at most {most} for this model. Lower it.")
         dropped = self.task.layers_from_last[: settings.drop_source_layers]
         weights |= {name: array for name, array in source.read("weights").items() if name.split("/")[0] not in dropped}
         console.say(f"Starting from {source.checkpoint.path}, {source.why}, with --n_hidden {settings.n_hidden}")
@@ -81,6 +84,11 @@ def _find(folder: Location, which: str, settings: Settings) -> Source | None:
 def _with_its_model(settings: Settings, source: Source) -> Settings:
     path, state = source.checkpoint
     given = {name: getattr(settings, name) for name in settings.model_fields_set & ModelSettings.model_fields.keys()}
+    for name in ("task", "model"):  # a checkpoint alone never makes us import anything
+        if ":" in (code := state.model.get(name, "")) and given.get(name) != code:
+            raise BadInput(
+                f"The checkpoint {path} was trained with its user's own code. To run it, give --{name} {code}."
+            )
     stored: dict[str, Any] = state.model | {name: given[name] for name in _MAY_DIFFER if name in given}
     if changed := [name for name in stored if given.get(name, stored[name]) != stored[name]]:
         differences = "; ".join(f"--{name} is {stored[name]} there and {given[name]} here" for name in changed)

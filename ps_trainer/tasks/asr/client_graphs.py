@@ -3,8 +3,9 @@
 Those clients hold an old TensorFlow with few kernels, so the model is written again here in operations that they have.
 """
 
+import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ import tensorflow as tf
 
 from ps_trainer import tf_private
 from ps_trainer.artifacts.state import Arrays
-from ps_trainer.config.settings import Settings
-from ps_trainer.tasks.asr import tflite
+from ps_trainer.config.settings import ExportFormat, Settings
+from ps_trainer.errors import BadInput
+from ps_trainer.report import console
+from ps_trainer.tasks import tflite
 from ps_trainer.tasks.asr.deepspeech import CONTEXT, NORM_EPSILON
+from ps_trainer.tasks.base import WeightSpec
 from ps_trainer.tasks.features import MFCC, cepstra
 
 _GRAPH_VERSION = 6
@@ -25,7 +29,26 @@ _MOST_BYTES = 2**31 - 2**20  # of a protocol buffer or a flatbuffer
 Tensors = dict[str, tf.Tensor]
 
 
-def obstacle(settings: Settings, weight_count: int) -> str | None:
+def formats(settings: Settings, specs: Mapping[str, WeightSpec], asked: ExportFormat | None) -> set[ExportFormat]:
+    """With none asked for, as at the end of training, DeepSpeech's model is exported for its clients too."""
+    wanted: set[ExportFormat] = {"savedmodel", asked or "savedmodel"}
+    is_deepspeech = settings.model == "deepspeech"
+    if settings.export_tflite:
+        wanted.add("deepspeech" if is_deepspeech else "tflite")
+    obstacle = _obstacle(settings, sum(math.prod(spec.shape) for spec in specs.values()))
+    if obstacle and "deepspeech" in wanted:
+        raise BadInput(f"{obstacle}. Export it with --format tflite or savedmodel.")
+    if settings.export_file_name in ("saved_model", "fingerprint", "model"):
+        raise BadInput(f"--export_file_name {settings.export_file_name} is another file's name there. Choose another.")
+    if asked is None and is_deepspeech:
+        if obstacle:
+            console.warn(f"{obstacle}, so there will be no {settings.export_file_name}.pb.")
+        else:
+            wanted.add("deepspeech")
+    return wanted
+
+
+def _obstacle(settings: Settings, weight_count: int) -> str | None:
     """Why the clients could not run this model."""
     if settings.model != "deepspeech":
         return f"DeepSpeech's clients run only --model deepspeech, and this is {settings.model}"
@@ -47,7 +70,11 @@ class ClientGraphs:
             "previous_state_h": state,
         }
 
-    def write_pb(self, path: Path) -> None:
+    def write(self, folder: Path) -> None:
+        self._write_pb(folder / f"{self._settings.export_file_name}.pb")
+        self._write_tflite(folder / f"{self._settings.export_file_name}.tflite")
+
+    def _write_pb(self, path: Path) -> None:
         with tf.Graph().as_default() as graph:
             inputs = {name: _placeholder(name, tf.float32, shape) for name, shape in self._input_shapes.items()}
             inputs["input_lengths"] = _placeholder("input_lengths", tf.int32, [1])
@@ -62,7 +89,7 @@ class ClientGraphs:
         definition.versions.producer = _TENSORFLOW_2_3
         path.write_bytes(definition.SerializeToString())
 
-    def write_tflite(self, path: Path) -> None:
+    def _write_tflite(self, path: Path) -> None:
         specs = {name: tf.TensorSpec(shape, name=name) for name, shape in self._input_shapes.items()}
         model = tflite.convert(lambda **inputs: self._outputs(inputs, self._unrolled_lstm), specs)
         for name, value in self._metadata().items():

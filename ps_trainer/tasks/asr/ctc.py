@@ -1,6 +1,13 @@
-"""CTC's loss and greedy decoding. The blank is the last class."""
+"""CTC's loss, greedy decoding and alignment. The blank is the last class."""
 
+import itertools
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
 import tensorflow as tf
+
+from ps_trainer.data.audio import Floats
 
 NO_LABEL = -1  # pads the labels of a batch
 
@@ -26,3 +33,28 @@ def greedy_texts(logits: tf.Tensor, lengths: tf.Tensor, labels: list[str]) -> tf
     spoken = (best != previous) & tf.sequence_mask(lengths, tf.shape(best)[1])
     texts = tf.strings.reduce_join(tf.gather([*labels, ""], tf.where(spoken, best, len(labels))), axis=1)
     return tf.strings.strip(tf.strings.regex_replace(texts, " +", " "))
+
+
+def greedy_text(logits: Floats, labels: Sequence[str]) -> str:
+    """The same for one utterance, outside a graph."""
+    classes = (best for best, _ in itertools.groupby(logits.argmax(axis=1).tolist()) if best < len(labels))
+    return unicodedata.normalize("NFC", " ".join("".join(labels[best] for best in classes).split()))
+
+
+def align(logits: Floats, labels: Sequence[int], also_blank: Sequence[int] = ()) -> list[tuple[int, int]]:
+    """The frames from which, and up to which, each label stands on the likeliest path that spells them."""
+    count, states = len(logits), np.full(2 * len(labels) + 1, -1)
+    states[1::2] = labels
+    scores = logits[:, states]
+    scores[:, ::2] = logits[:, [-1, *also_blank]].max(axis=1, keepdims=True)
+    skip = np.where((states != -1) & (states != np.roll(states, 2)), 0, -np.inf)
+    best, moves = np.where(np.arange(len(states)) == 0, 0, -np.inf), np.zeros((count, len(states)), np.int8)
+    for frame in range(count):
+        before = np.concatenate([[-np.inf, -np.inf], best])
+        choices = np.stack([best, before[1:-1], before[:-2] + skip])
+        moves[frame], best = choices.argmax(axis=0), choices.max(axis=0) + scores[frame]
+    state, path = len(states) - 1 - int(best[::-1][:2].argmax()), np.zeros(count, int)
+    for frame in reversed(range(count)):
+        path[frame], state = state, state - int(moves[frame, state])
+    own = np.arange(1, len(states), 2)
+    return list(zip(np.searchsorted(path, own).tolist(), np.searchsorted(path, own, "right").tolist(), strict=True))

@@ -1,0 +1,163 @@
+"""Augmentation of cached features. It costs far less than decoding audio again, so it keeps up with any model.
+
+Speed is exact: the audio is resampled, and its features are cached like any other clip's. The rest acts on the
+logarithms of the mel bands' power, where a gain is a sum, and independent sounds add as their powers do.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ps_trainer.config.augmentations import Augmentation, parse
+from ps_trainer.data.audio import Floats, UnusableAudio
+from ps_trainer.data.cache import FeatureCache
+from ps_trainer.data.manifest import read_corpus
+from ps_trainer.data.rows import Row
+from ps_trainer.errors import BadInput
+from ps_trainer.storage.paths import locate
+
+_NATS_A_DECIBEL = math.log(10) / 10
+_SPEEDS_APART = 0.05  # each speed of each clip takes room in the cache
+_MOST_MASKED = 0.2  # of a clip, by one mask
+_OF_THE_SOUND = ("tempo", "pitch", "overlay", "noise", "volume", "gain")
+_MASKS = ("frequency_mask", "time_mask")
+
+
+class Draws:
+    """One clip's random choices, at one point of the run."""
+
+    def __init__(self, seed: Sequence[int], share_of_run: float) -> None:
+        self.random, self._share_of_run = np.random.default_rng(seed), min(1.0, share_of_run)
+
+    def value(self, augmentation: Augmentation, key: str, *, margin: float = 0.0) -> float:
+        start, end, radius = augmentation.ranges[key]
+        spread = radius + margin if radius else 0.0
+        return start + (end - start) * self._share_of_run + self.random.uniform(-spread, spread)
+
+    def count(self, augmentation: Augmentation, key: str) -> int:
+        return max(0, round(self.value(augmentation, key, margin=0.499)))
+
+
+class Augmenter:
+    def __init__(self, forms: Sequence[str], cache: FeatureCache) -> None:
+        self._all, self._cache, self._features = list(map(parse, forms)), cache, cache.features
+        self._basis = cache.features.basis
+        self._inverse = None if self._basis is None else np.linalg.pinv(self._basis).astype(np.float32)
+        self._sources = {each.source: self._usable(each.source) for each in self._all if each.source}
+
+    def speed(self, draws: Draws) -> float:
+        factors = (draws.value(each, "factor", margin=0.499 * _SPEEDS_APART) for each in self._drawn(["speed"], draws))
+        return round(round(math.prod(factors) / _SPEEDS_APART) * _SPEEDS_APART, 2)
+
+    def augmented(self, row: Row, draws: Draws, speed: float, cut: Callable[[Floats], Floats] | None = None) -> Floats:
+        frames = self._cache.read(row.audio, row.part._replace(speed=speed))
+        frames = self._features.finish(self._on_bands(frames, _OF_THE_SOUND, draws))
+        frames = self._on_bands(cut(frames) if cut else frames, _MASKS, draws)
+        for each in self._drawn(("dropout", "add", "multiply"), draws):
+            if each.name == "dropout":
+                frames = frames * (draws.random.random(frames.shape, np.float32) >= draws.value(each, "rate"))
+            else:
+                noise = draws.random.standard_normal(frames.shape, np.float32) * draws.value(each, "stddev")
+                frames = frames + noise * (frames if each.name == "multiply" else 1)
+        return frames
+
+    def _drawn(self, names: Sequence[str], draws: Draws) -> list[Augmentation]:
+        wanted = (each for name in names for each in self._all if each.name == name)
+        return [each for each in wanted if draws.random.random() < each.probability]
+
+    def _on_bands(self, frames: Floats, names: Sequence[str], draws: Draws) -> Floats:
+        if not (drawn := self._drawn(names, draws)):
+            return frames
+        bands = self._bands(frames)
+        for each in drawn:
+            bands = getattr(self, f"_{each.name}")(bands, each, draws).astype(np.float32, copy=False)
+        return bands if self._basis is None else bands @ self._basis
+
+    def _bands(self, frames: Floats) -> Floats:
+        return frames.copy() if self._inverse is None else frames @ self._inverse
+
+    def _tempo(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
+        count = max(1, round(len(bands) / draws.value(each, "factor")))
+        return _read_at(bands, np.linspace(0, len(bands) - 1, count, dtype=np.float32))
+
+    def _pitch(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
+        lowest, highest = (math.log1p(hertz / 700) for hertz in (20, self._features.framing.sample_rate / 2))
+        centres = np.expm1(np.linspace(lowest, highest, bands.shape[1] + 2)[1:-1])
+        places = np.interp(centres / draws.value(each, "pitch"), centres, np.arange(len(centres)))
+        return _read_at(bands.T, places.astype(np.float32)).T
+
+    def _gain(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
+        return bands + np.float32(_NATS_A_DECIBEL * draws.value(each, "db"))
+
+    def _volume(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
+        return bands + np.float32(self._full_scale + _NATS_A_DECIBEL * draws.value(each, "dbfs") - _loudest(bands))
+
+    def _noise(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
+        """Steady, and of a random colour."""
+        colour = np.interp(np.linspace(0, 3, bands.shape[1]), range(4), draws.random.normal(0, 1.5, 4))
+        flicker = draws.random.standard_gamma(3, bands.shape, np.float32)
+        return _mixed(bands, flicker * np.exp(colour, dtype=np.float32), draws.value(each, "snr"))
+
+    def _overlay(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
+        rows, power = self._sources[str(each.source)], np.zeros_like(bands)
+        for index in draws.random.integers(len(rows), size=max(1, draws.count(each, "layers"))):
+            other = self._cache.read(rows[index].audio, rows[index].part)
+            places = (draws.random.integers(len(other)) + np.arange(len(bands))) % len(other)
+            power += np.exp(self._bands(other[places]))
+        return _mixed(bands, power, draws.value(each, "snr"))
+
+    def _frequency_mask(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
+        return _masked(bands.T, [draws.count(each, "size") for _ in range(draws.count(each, "n"))], draws).T
+
+    def _time_mask(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
+        step = self._features.framing.step / self._features.framing.sample_rate
+        rate = draws.value(each, "per_second")
+        count = int(rate * len(bands) * step + draws.random.random()) if rate else draws.count(each, "n")
+        sizes = (math.ceil(draws.value(each, "size") / 1000 / step) for _ in range(count))
+        return _masked(bands, [min(size, int(_MOST_MASKED * len(bands))) for size in sizes], draws)
+
+    @cached_property
+    def _full_scale(self) -> float:
+        """The level of 0 dBFS: a tone that just fits."""
+        framing = self._features.framing
+        tone = np.sin(2 * np.pi * 500 * np.arange(framing.window) / framing.sample_rate, dtype=np.float32)
+        return _loudest(self._bands(self._features.compute(tone)))
+
+    def _usable(self, source: str) -> list[Row]:
+        rows = []
+        for row in read_corpus(locate(source)):
+            try:
+                rows += [row] if not row.problem and self._cache.measure(row.audio, row.part) else []
+            except UnusableAudio as problem:
+                raise BadInput(f"--augment overlay: {problem}. Remove it from {source}.") from None
+        if not rows:
+            raise BadInput(f"--augment overlay: {source} lists no recording. Name a manifest or a folder of some.")
+        return rows
+
+
+def _read_at(rows: Floats, places: Floats) -> Floats:
+    before = places.astype(np.intp)
+    share = (places - before).astype(np.float32)[:, None]
+    result: Floats = rows[before] * (1 - share) + rows[np.minimum(before + 1, len(rows) - 1)] * share
+    return result
+
+
+def _loudest(bands: Floats) -> float:
+    return float(np.log(np.exp(bands, dtype=np.float64).sum(axis=1).max()))
+
+
+def _mixed(bands: Floats, noise: Floats, snr: float) -> Floats:
+    power = np.exp(bands)
+    scale = float(power.mean()) / max(float(noise.mean()), 1e-30) * math.exp(-_NATS_A_DECIBEL * snr)
+    result: Floats = np.log(power + noise * np.float32(scale) + np.float32(1e-30))
+    return result
+
+
+def _masked(rows: Floats, sizes: list[int], draws: Draws) -> Floats:
+    mean = rows.mean()
+    for size in sizes:
+        start = draws.random.integers(max(0, len(rows) - size) + 1)
+        rows[start : start + size] = mean
+    return rows

@@ -1,0 +1,50 @@
+"""A recording of any length as pieces of the size that models are trained on, cut at its pauses."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ps_trainer.data.audio import Floats
+
+LONGEST_SECONDS = 30.0
+_SLICES_A_SECOND = 100
+_PAUSE, _MARGIN = 30, 8  # slices
+
+
+class Piece(NamedTuple):
+    start: float  # seconds
+    samples: Floats
+
+
+def pieces(blocks: Iterable[Floats], rate: int) -> Iterator[Piece]:
+    """A recording that is no longer than a piece stays whole."""
+    held, offset, longest = np.zeros(0, np.float32), 0, round(LONGEST_SECONDS * rate)
+    for block in blocks:
+        held = np.concatenate([held, block])
+        while len(held) > longest:
+            spans, used = _spans(held[:longest], rate, is_last=False)
+            yield from (Piece((offset + start) / rate, held[start:end].copy()) for start, end in spans)
+            held, offset = held[used:], offset + used
+    spans = _spans(held, rate, is_last=True)[0] if offset else [(0, len(held))]
+    yield from (Piece((offset + start) / rate, held[start:end]) for start, end in spans)
+
+
+def _spans(samples: Floats, rate: int, *, is_last: bool) -> tuple[list[tuple[int, int]], int]:
+    """The stretches between pauses, and how many samples they settle. A sound that runs on is left for next time."""
+    size = rate // _SLICES_A_SECOND
+    slices = np.pad(samples, (0, -len(samples) % size)).reshape(-1, size)
+    levels = 10 * np.log10(slices.var(axis=1) + 1e-12)
+    floor, loud = np.percentile(levels, [5, 99])
+    sounding = np.flatnonzero(levels > max(-90, np.clip(floor + 6, loud - 60, loud - 25)))
+    if not len(sounding):
+        return [], len(samples)
+    runs = np.split(sounding, np.flatnonzero(np.diff(sounding) > _PAUSE) + 1)
+    spans = [(max(0, int(run[0]) - _MARGIN), min(len(levels), int(run[-1]) + 1 + _MARGIN)) for run in runs]
+    used = len(levels)
+    if not is_last and sounding[-1] >= len(levels) - _PAUSE:
+        used = spans.pop()[0]
+        if not used:  # no pause at all, so the quietest tenth of a second in the second half must do
+            smooth = np.convolve(levels[len(levels) // 2 :], np.ones(10), "valid")
+            spans = [(0, used := len(levels) // 2 + int(smooth.argmin()) + 5)]
+    return [(start * size, end * size) for start, end in spans], min(len(samples), used * size)

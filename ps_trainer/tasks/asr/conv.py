@@ -1,0 +1,21 @@
+"""Separable convolutions on log-mel features."""
+
+import tensorflow as tf
+
+from ps_trainer.config.settings import Settings
+from ps_trainer.tasks import layers
+from ps_trainer.tasks.base import Mode, Weights
+from ps_trainer.tasks.convolutions import ConvolutionStack
+from ps_trainer.tasks.features import LOG_MEL
+
+
+class Conv:
+    frontend = LOG_MEL
+
+    def __init__(self, settings: Settings, classes: int) -> None:
+        self._stack = ConvolutionStack(settings, LOG_MEL.width)
+        self.weight_specs = self._stack.weight_specs | layers.dense_specs("output", settings.n_hidden, classes)
+        self.layers_from_last = ["output", *reversed(self._stack.blocks)]
+
+    def logits(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:
+        return layers.dense(weights, "output", self._stack(weights, features, lengths, mode))

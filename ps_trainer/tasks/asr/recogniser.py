@@ -1,0 +1,102 @@
+"""Transcribing files with an export: many at a time, and each of any length in bounded memory."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ps_trainer.config.settings import DecoderSettings
+from ps_trainer.data.alphabet import Alphabet
+from ps_trainer.data.audio import Floats, UnusableAudio, audio_blocks
+from ps_trainer.data.pieces import Piece, pieces
+from ps_trainer.data.plan import batches_by_length
+from ps_trainer.tasks import saving
+from ps_trainer.tasks.asr import ctc
+from ps_trainer.tasks.asr.decoding import Decoding
+from ps_trainer.tasks.audio_task import padded
+
+_POOL_SECONDS = 240.0  # of audio that waits, to be sorted into batches
+_BATCH_SIZE, _BATCH_FRAMES = 32, 6000
+
+
+class Word(NamedTuple):
+    word: str
+    start: float
+    end: float
+
+
+@dataclass
+class Transcript:
+    audio: str
+    text: str = ""
+    words: list[Word] = field(default_factory=list)
+    error: str | None = None
+
+
+class Recogniser:
+    def __init__(self, folder: Path, settings: DecoderSettings) -> None:
+        self._model = saving.load(folder)
+        metadata = self._model.functions["metadata"]()
+        self._rate, self._frame_seconds = int(metadata["sample_rate"]), float(metadata["frame_seconds"])
+        self._alphabet = Alphabet(label.decode() for label in metadata["alphabet"].numpy())
+        self._between_words = " " if " " in self._alphabet.labels else ""
+        path = settings.lm_binary_path
+        self._decoding = Decoding(path, self._alphabet.labels, settings, None) if path else None
+
+    def transcribe(self, paths: Iterable[str], *, word_times: bool = False) -> Iterator[Transcript]:
+        """In the order of the paths."""
+        waiting: deque[Transcript] = deque()
+        pool: list[tuple[Transcript, Piece]] = []
+        for path in paths:
+            transcript = Transcript(path)
+            try:
+                for piece in pieces(audio_blocks(path, self._rate, longest=math.inf), self._rate):
+                    pool.append((transcript, piece))
+                    if sum(len(piece.samples) for _, piece in pool) > _POOL_SECONDS * self._rate:
+                        self._recognise(pool, word_times)
+                        yield from (waiting.popleft() for _ in range(len(waiting)))
+            except UnusableAudio as problem:
+                transcript = Transcript(path, error=str(problem))
+            waiting.append(transcript)
+        self._recognise(pool, word_times)
+        yield from waiting
+
+    def close(self) -> None:
+        if self._decoding:
+            self._decoding.close()
+
+    def _recognise(self, pool: list[tuple[Transcript, Piece]], word_times: bool) -> None:
+        """Empties the pool into its transcripts."""
+        found: dict[int, tuple[str, list[Word]]] = {}
+        clips = [self._model.functions["features"](piece.samples)["features"].numpy() for _, piece in pool]
+        for places in batches_by_length(np.array(list(map(len, clips))), _BATCH_SIZE, _BATCH_FRAMES) if pool else ():
+            outputs = self._model.functions["batch"](*padded([clips[place] for place in places]))
+            each = outputs["logits"].numpy().swapaxes(0, 1)
+            for place, logits, length in zip(places.tolist(), each, outputs["lengths"].numpy(), strict=True):
+                text = self._text(logits[:length])
+                found[place] = text, self._words(text, logits[:length], pool[place][1]) if word_times else []
+        for place, (transcript, _) in enumerate(pool):
+            text, words = found[place]
+            transcript.text = self._between_words.join(filter(None, (transcript.text, text)))
+            transcript.words += words
+        pool.clear()
+
+    def _text(self, logits: Floats) -> str:
+        return self._decoding.search.text(logits) if self._decoding else ctc.greedy_text(logits, self._alphabet.labels)
+
+    def _words(self, text: str, logits: Floats, piece: Piece) -> list[Word]:
+        """With no space in the alphabet, each character is a word."""
+        words = text.split() if self._between_words else list(self._alphabet.split(text))
+        spelt = [self._alphabet.spell(word) for word in words]
+        spans = iter(ctc.align(logits, list(itertools.chain(*spelt)), self._alphabet.spell(self._between_words)))
+        timed, duration = [], len(piece.samples) / self._rate
+        for word, labels in zip(words, spelt, strict=True):
+            frames = list(itertools.islice(spans, len(labels)))
+            start, end = (min(duration, frame * self._frame_seconds) for frame in (frames[0][0], frames[-1][1]))
+            timed.append(Word(word, round(piece.start + start, 3), round(piece.start + end, 3)))
+        return timed

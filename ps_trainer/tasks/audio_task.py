@@ -1,0 +1,205 @@
+"""What every task on audio clips shares: reading and indexing a set, batches, features, and augmentation.
+
+A task of your own starts from this class. docs/extending.md shows how.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from ps_trainer.artifacts.state import Arrays
+from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS, ExportFormat, Settings
+from ps_trainer.data import usability
+from ps_trainer.data.audio import Floats, Framing, load_audio
+from ps_trainer.data.augmentation import Augmenter, Draws
+from ps_trainer.data.cache import FeatureCache
+from ps_trainer.data.corpus import Corpus, UnusableSet, index_corpus
+from ps_trainer.data.manifest import read_set
+from ps_trainer.data.plan import Indices, batches_by_length, frame_limit, training_batches
+from ps_trainer.data.rows import Row, Split
+from ps_trainer.errors import BadInput, Failure
+from ps_trainer.processes import stop_request
+from ps_trainer.report import console
+from ps_trainer.tasks import saving
+from ps_trainer.tasks.base import Batch, Evaluation, Mode, Weights, WeightSpec
+from ps_trainer.tasks.features import LOG_MEL, Frontend
+
+_SET_NAMES = {"train": "training set", "dev": "dev set", "test": "test set", "metrics": "metrics set"}
+
+
+class AudioTask(ABC):
+    frontend: Frontend = LOG_MEL
+    weight_specs: dict[str, WeightSpec]
+    target_spec: tuple[tf.TensorSpec, ...] = (tf.TensorSpec([None], tf.int32),)
+    score_names: Collection[str] = ("loss", "error")
+    layers_from_last: Sequence[str] = ()
+    calibrates = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.framing = settings, Framing.of(settings)
+        if settings.best_by not in self.score_names:
+            names = " or ".join(self.score_names)
+            raise BadInput(f"--task {settings.task} has no {settings.best_by} to choose by. Use --best_by {names}.")
+
+    @abstractmethod
+    def outputs(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:
+        """The network, on frames x batch x width. What stands past a clip's length must not change its output."""
+
+    @abstractmethod
+    def targets(self, rows: Sequence[Row], lengths: NDArray[np.int32]) -> Batch:
+        """Arrays that match `target_spec`."""
+
+    @abstractmethod
+    def loss(self, outputs: tf.Tensor, lengths: tf.Tensor, *targets: tf.Tensor) -> tf.Tensor:
+        """One for each clip."""
+
+    def errors(self, outputs: tf.Tensor, *targets: Any) -> Any:
+        """One for each clip, from 0 to 1. Unless overridden: whether the largest output is at the target."""
+        return np.argmax(outputs, axis=1) != targets[0]
+
+    def objection(self, split: Split, row: Row, frames: int) -> str | None:
+        """Why this row cannot be used."""
+        return None
+
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def files(self) -> dict[str, str]:
+        return {}
+
+    def mismatch(self, stored: dict[str, Any]) -> str | None:
+        differing = [name for name, value in self.state().items() if stored.get(name) != value]
+        return f"its {differing[0]} and this one's differ. Use the same training set" if differing else None
+
+    @cached_property
+    def training_rows(self) -> list[Row]:
+        return read_set(self.settings, "train")
+
+    @property
+    def batch_spec(self) -> tuple[tf.TensorSpec, ...]:
+        return tf.TensorSpec([None, None, self.frontend.width]), tf.TensorSpec([None], tf.int32), *self.target_spec
+
+    def corpus(self, split: Split, *, quiet: bool = False) -> Corpus:
+        name = _SET_NAMES[split]
+        rows = self.training_rows if split == "train" else read_set(self.settings, split)
+        if not quiet:
+            self.remark_on(rows)
+        longest = self.settings.max_duration if split in ("train", "dev") else LONGEST_RECORDING_SECONDS
+        measure, objection = partial(self._cache.measure, longest=longest), partial(self.objection, split)
+        corpus = index_corpus(f"Features of the {name}", rows, self.framing, measure, objection)
+        if reason := usability.refusal(name, corpus, strict=self.settings.strict):
+            raise UnusableSet(f"{reason}{usability.first_skipped(corpus)}", corpus.skipped)
+        if not quiet:
+            console.say(f"{name.capitalize()}: {usability.contents(corpus)}{usability.first_skipped(corpus)}")
+        if split == "train":
+            _ = self.augmenter  # so that a wrong source of noise is named now
+        return corpus
+
+    def remark_on(self, rows: Sequence[Row]) -> None:  # noqa: B027 (optional)
+        """Before a set is indexed."""
+
+    def plan(self, corpus: Corpus, epoch: int) -> list[Indices]:
+        settings, size = self.settings, self.settings.train_batch_size
+        return training_batches(corpus.frames, size, settings.random_seed, epoch, frame_limit(settings, size))
+
+    def collate(self, corpus: Corpus, indices: Indices, epoch: int | None = None) -> Batch:
+        features, lengths = padded([self._clip(corpus, index, epoch) for index in indices.tolist()])
+        return features, lengths, *self.targets([corpus.rows[index] for index in indices], lengths)
+
+    def losses(self, weights: Weights, batch: tuple[tf.Tensor, ...], mode: Mode) -> tf.Tensor:
+        features, lengths, *targets = batch
+        outputs = self.outputs(weights, tf.cast(features, mode.dtype), lengths, mode)
+        return self.loss(tf.cast(outputs, tf.float32), lengths, *targets)
+
+    def evaluate(self, weights: Arrays, corpus: Corpus, batch_size: int, *, keep_all: bool = False) -> Evaluation:
+        samples = []
+        for indices, (_, lengths, *targets), outputs in self.run_on(weights, corpus, batch_size):
+            losses, errors = np.asarray(self.loss(outputs, lengths, *targets)), self.errors(outputs, *targets)
+            for index, loss, error in zip(indices, losses, errors, strict=True):
+                samples.append({"audio": corpus.rows[index].audio, "loss": float(loss), "error": float(error)})
+        means = {name: float(np.mean([sample[name] for sample in samples])) for name in ("loss", "error")}
+        scores = {name: mean if np.isfinite(mean) else None for name, mean in means.items()}
+        worst = sorted((each for each in samples if each["error"]), key=lambda each: each["loss"], reverse=True)
+        return Evaluation({"samples": len(samples), **scores}, worst[: self.settings.report_count], {}, samples)
+
+    def run_on(
+        self, weights: Arrays, corpus: Corpus, batch_size: int, every: int = 1
+    ) -> Iterator[tuple[Indices, Batch, tf.Tensor]]:
+        """The network's outputs for a set, or for every so many of its clips, batch by batch."""
+        tensors = {name: tf.constant(value) for name, value in weights.items()}
+        for places in batches_by_length(corpus.frames[::every], batch_size, frame_limit(self.settings, batch_size)):
+            stop_request.check()
+            batch = self.collate(corpus, places * every)
+            yield places * every, batch, self.inference(tensors, *batch[:2])
+
+    def prepare_ending(self, export_format: ExportFormat | None) -> set[ExportFormat]:
+        if export_format == "deepspeech" or self.settings.lm_binary_path:
+            raise BadInput(f"DeepSpeech's clients and language models are for --task asr, not {self.settings.task}.")
+        return {"savedmodel", "tflite" if self.settings.export_tflite else export_format or "savedmodel"}
+
+    def calibrate(self, weights: Arrays, dev: Corpus | None, earlier: dict[str, Any]) -> dict[str, Any]:
+        return {}
+
+    def answer(self, weights: Weights, audio: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What the export returns for one recording."""
+        features = self.frontend(audio, self.framing)[:, None]
+        return {"outputs": self.outputs(weights, features, tf.shape(features)[:1], Mode())[0]}
+
+    def export(self, weights: Arrays, folder: Path, formats: Collection[ExportFormat]) -> dict[str, Any]:
+        saving.save(folder, weights, self.answer, {"sample_rate": self.framing.sample_rate})
+        if "tflite" in formats:
+            saving.save_tflite(folder, weights, self.answer)
+        return {}
+
+    def infer(self, weights: Arrays, audio: str) -> str:
+        answer = self.answer(weights, tf.constant(load_audio(audio, self.framing.sample_rate)))
+        return " ".join(f"{value:.6g}" for tensor in answer.values() for value in tensor.numpy().ravel())
+
+    def close(self) -> None:  # noqa: B027 (optional)
+        """Remove its temporary files."""
+
+    @cached_property
+    def inference(self) -> Any:
+        """`outputs`, traced once for any batch."""
+        mode = Mode(cudnn=bool(tf.config.get_visible_devices("GPU")))
+        weights = {name: tf.TensorSpec(spec.shape) for name, spec in self.weight_specs.items()}
+        signature = [weights, *self.batch_spec[:2]]
+        return tf.function(lambda *inputs: self.outputs(*inputs, mode), input_signature=signature, autograph=False)  # type: ignore[call-arg]
+
+    @cached_property
+    def augmenter(self) -> Augmenter:
+        return Augmenter(self.settings.augment if self.settings.train_files else [], self._cache)
+
+    def draws(self, epoch: int, *keys: int) -> Draws:
+        """The same whichever worker asks, and however often."""
+        return Draws([self.settings.random_seed, epoch, *keys], epoch / max(1, self.settings.epochs - 1))
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        return FeatureCache(self.settings.cache_dir, self.frontend.for_cache(self.framing))
+
+    def _clip(self, corpus: Corpus, index: int, epoch: int | None) -> Floats:
+        row = corpus.rows[index]
+        if epoch is not None and self.settings.augment:
+            draws = self.draws(epoch, index)
+            frames = self.augmenter.augmented(row, draws, self.augmenter.speed(draws))
+            if not self.objection("train", row, len(frames)):  # it may have become too short
+                return frames
+        if len(frames := self._cache.finished(row)) != corpus.frames[index]:
+            raise Failure(f"{row.audio} changed during the run. Run the same command again to resume.")
+        return frames
+
+
+def padded(clips: Sequence[Floats]) -> tuple[Floats, NDArray[np.int32]]:
+    """Frames x batch x width, and the lengths."""
+    lengths = np.array(list(map(len, clips)), np.int32)
+    features = np.zeros((lengths.max(), len(clips), clips[0].shape[1]), np.float32)
+    for place, clip in enumerate(clips):
+        features[: len(clip), place] = clip
+    return features, lengths
