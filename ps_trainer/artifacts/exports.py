@@ -33,7 +33,7 @@ def write_export(folder: Location, choice: Choice, save: Callable[[Arrays, Path]
     """`save` writes the files, and returns more for export.json. Files that are not ours are left alone."""
     state = choice.checkpoint.state
     description = {"format_version": FORMAT_VERSION, **state.model, **state.task, "checkpoint": provenance(choice)}
-    description["weights_checksum"] = _checksum(choice.weights)
+    description["weights_checksum"] = weights_checksum(choice.weights)
     try:
         # TensorFlow reads the paths that it writes to as patterns, so it is given a plain one.
         with tempfile.TemporaryDirectory() as saved:
@@ -54,7 +54,7 @@ def write_export(folder: Location, choice: Choice, save: Callable[[Arrays, Path]
     console.say(f"Exported to {folder}: {choice}")
 
 
-def _checksum(weights: Arrays) -> str:
+def weights_checksum(weights: Arrays) -> str:
     digest = hashlib.blake2b(digest_size=8)
     for name in sorted(weights):
         digest.update(weights[name].tobytes())

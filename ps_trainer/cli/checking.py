@@ -13,9 +13,10 @@ from ps_trainer.data import usability
 from ps_trainer.data.alphabet import Alphabet
 from ps_trainer.data.audio import Framing, load_audio
 from ps_trainer.data.cache import Measured
-from ps_trainer.data.corpus import Corpus, index_corpus
+from ps_trainer.data.corpus import Corpus, Objection, index_corpus
 from ps_trainer.data.manifest import collect, read_corpus
 from ps_trainer.data.rows import Part, Row
+from ps_trainer.data.speakers import speaker_objection
 from ps_trainer.data.transcripts import folding
 from ps_trainer.errors import BadInput
 from ps_trainer.report import console
@@ -34,7 +35,11 @@ def check_data(arguments: Arguments, options: CommandOptions) -> int:
     def measure(path: str, part: Part) -> Measured:
         return Measured(len(load_audio(path, framing.sample_rate, part, settings.max_duration)))
 
-    objection = partial(usability.ctc_objection, alphabet, settings.frame_stride)
+    by_task: dict[str, Objection] = {
+        "asr": partial(usability.ctc_objection, alphabet, settings.frame_stride),
+        "speaker": speaker_objection,
+    }
+    objection = by_task.get(settings.task, lambda *_: None)
     corpora = {name: index_corpus(f"Checking {name}", rows, framing, measure, objection) for name, rows in sets.items()}
     console.write(sys.stdout, _findings(corpora, folding(settings), as_json=options.as_json))
     for name, corpus in corpora.items():

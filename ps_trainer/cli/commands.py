@@ -23,6 +23,7 @@ class CommandOptions(Group):
     dry_run: bool = Field(False, description="Print all that would be run or submitted, and start nothing.")
     as_json: bool = Field(False, alias="json", description="Print JSON alone on standard output.")
     word_times: bool = Field(False, description="Give each word's start and end, in seconds.")
+    threshold: float | None = Field(None, description="The least cosine of one speaker. Without it, the export's.")
     format: ExportFormat = Field(
         "savedmodel", description="What to write besides the SavedModel: a file for LiteRT, or DeepSpeech's clients'."
     )
@@ -37,13 +38,23 @@ _FOR_A_LAUNCHER = tuple(
     for name in _EVERY_SETTING
     if name not in ClusterSettings.model_fields or name in ("startup_timeout", "chief_gpu", "cpu_devices")
 )
-_FRAMES = ("audio_sample_rate", "feature_win_len", "feature_win_step", "model", "frame_stride")
+_FRAMES = ("audio_sample_rate", "feature_win_len", "feature_win_step", "task", "model", "frame_stride")
 _TEXT = ("alphabet_config_path", "letter_case", "punctuation")
 _DECODER = tuple(DecoderSettings.model_fields)
 # A checkpoint of DeepSpeech's holds neither its alphabet nor its sample rate.
 _CHECKPOINT = ("config", "checkpoint_dir", "load_checkpoint_dir", "load_evaluate", *_TEXT, *ModelSettings.model_fields)
-_TUNING = (*_DECODER, "dev_files", "dev_batch_size", "limit_dev", "max_duration", "batch_frames", "cache_dir", "strict")
-_TEST = ("test_files", "test_batch_size", "limit_test", "report_count", "test_output_file")
+_TUNING = (
+    *_DECODER,
+    "dev_files",
+    "dev_trials",
+    "dev_batch_size",
+    "limit_dev",
+    "max_duration",
+    "batch_frames",
+    "cache_dir",
+    "strict",
+)
+_TEST = ("test_files", "test_trials", "test_batch_size", "limit_test", "report_count", "test_output_file")
 _EXPORT = (
     "export_dir",
     "export_tflite",
@@ -133,5 +144,21 @@ COMMANDS = (
         "using:transcribe",
         ("json", "word_times", "config", "export_dir", *(name for name in _DECODER if not name.endswith("_max"))),
         _MANY,
+    ),
+    Command(
+        "embed",
+        "--export_dir E [OPTIONS] AUDIO...",
+        "Print the speaker embeddings of audio files, one line each.",
+        "verifying:embed",
+        ("json", "config", "export_dir"),
+        _MANY,
+    ),
+    Command(
+        "verify",
+        "--export_dir E [OPTIONS] AUDIO AUDIO",
+        "Say whether two audio files are of the same speaker.",
+        "verifying:verify",
+        ("json", "threshold", "config", "export_dir"),
+        range(2, 3),
     ),
 )

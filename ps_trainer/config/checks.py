@@ -38,7 +38,7 @@ def check_for_chief(settings: Settings) -> None:
 
 def check_for_ending(settings: Settings) -> None:
     """What the tuning, export and test will need."""
-    for name in ("dev_files", "test_files", "alphabet_config_path", "one_shot_infer"):
+    for name in ("dev_files", "test_files", "dev_trials", "test_trials", "alphabet_config_path", "one_shot_infer"):
         paths = getattr(settings, name) or []
         check_files(f"--{name}", paths if isinstance(paths, list) else [paths])
     check_language_model(settings.lm_binary_path)

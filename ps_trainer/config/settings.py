@@ -79,7 +79,20 @@ Precision = Literal["float32", "bfloat16", "float16"]
 ExportFormat = Literal["savedmodel", "tflite", "deepspeech"]
 
 LONGEST_RECORDING_SECONDS = 4 * 3600
-_DEFAULTS_BY_MODEL = {"bilstm": {"n_hidden": 256}, "conv": {"n_hidden": 256, "n_layers": 10}}
+_DEFAULTS_BY_MODEL = {
+    "bilstm": {"n_hidden": 256},
+    "conv": {"n_hidden": 256, "n_layers": 10},
+    "ge2e": {"n_hidden": 768, "n_layers": 3},
+}
+_SPEAKER_DEFAULTS = {  # the GE2E paper's
+    "task": "speaker",
+    "model": "ge2e",
+    "feature_win_len": 25.0,
+    "feature_win_step": 10.0,
+    "train_batch_size": 64,
+    "clip_norm": 3.0,
+    "best_by": "eer",
+}
 
 
 class Group(BaseModel):
@@ -93,6 +106,8 @@ class DataSettings(Group):
     dev_files: Paths = Field([], description="Manifests to validate on after each epoch.")
     test_files: Paths = Field([], description="Manifests to score the exported weights on.")
     metrics_files: Paths = Field([], description="Manifests to score at each validation. They decide nothing.")
+    dev_trials: Stored | None = Field(None, description="speaker: pairs of dev clips to score. Without it, all pairs.")
+    test_trials: Stored | None = Field(None, description="speaker: the same for the test set.")
     limit_train: int = Field(0, ge=0, description="Use only this many of the first training rows. 0 is all.")
     limit_dev: int = Field(0, ge=0, description="The same for the dev set.")
     limit_test: int = Field(0, ge=0, description="The same for the test set.")
@@ -115,15 +130,21 @@ class DataSettings(Group):
 class ModelSettings(Group):
     """Model (a checkpoint resumes only with the same values)"""
 
-    task: Annotated[str, _one_of("asr")] = Field(
-        "asr", description="What to learn: asr is speech recognition. Or your own, as package.module:factory."
+    task: Annotated[str, _one_of("asr", "speaker")] = Field(
+        "asr", description="asr (speech recognition), speaker (verification), or your own package.module:factory."
     )
-    model: Annotated[str, _one_of("deepspeech", "bilstm", "conv")] = Field(
-        "deepspeech", description="The network: deepspeech, bilstm or conv. Or your own, as package.module:factory."
+    model: Annotated[str, _one_of("deepspeech", "bilstm", "conv", "ge2e")] = Field(
+        "deepspeech",
+        description="deepspeech, bilstm or conv; for speaker, ge2e or conv. Or your own package.module:factory.",
     )
-    n_hidden: int = Field(2048, ge=1, description="Width of the hidden layers. For bilstm and conv the default is 256.")
-    n_layers: int = Field(
-        2, ge=1, le=100, description="bilstm, conv: the number of blocks. For conv the default is 10."
+    n_hidden: int = Field(2048, ge=1, description="Width of the hidden layers; for bilstm and conv 256, and ge2e 768.")
+    n_layers: int = Field(2, ge=1, le=100, description="Not deepspeech: the number of blocks; for conv 10, and ge2e 3.")
+    embedding_size: int = Field(256, ge=1, description="speaker: the size of an embedding, and of ge2e's projections.")
+    crop_frames: int = Field(
+        160,
+        ge=1,
+        le=3000,
+        description="speaker: clips are cut to about this length to train, and ge2e's windows to this.",
     )
     kernel_size: Annotated[int, AfterValidator(_odd)] = Field(
         11, ge=1, le=255, description="conv: the frames that each block's convolution spans. An odd number."
@@ -142,6 +163,9 @@ class ModelSettings(Group):
     @model_validator(mode="before")
     @classmethod
     def _defaults_by_model(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("task", "speaker" if values.get("model") == "ge2e" else None) == "speaker":
+            usual = {name: value for name, value in _SPEAKER_DEFAULTS.items() if name in cls.model_fields}
+            values = usual | values
         return {**_DEFAULTS_BY_MODEL.get(str(values.get("model")), {}), **values}
 
     @field_validator("frame_stride")
@@ -156,7 +180,10 @@ class TrainingSettings(Group):
     """Training"""
 
     epochs: int = Field(75, ge=1, description="The run's total, so the same command resumes and finishes it.")
-    train_batch_size: int = Field(16, ge=1, description="Utterances in a batch, on each device.")
+    train_batch_size: int = Field(
+        16, ge=1, description="Utterances in a batch, on each device. For the speaker task: speakers, and 64."
+    )
+    utterances_per_speaker: int = Field(10, ge=2, description="speaker: clips of each speaker in a batch.")
     batch_frames: int | None = Field(
         None,
         ge=1,

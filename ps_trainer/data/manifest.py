@@ -90,9 +90,11 @@ def _read_folder(folder: Location, splits: tuple[Split, ...]) -> Iterator[Row]:
         return (row for name in chapters for row in folders.read_librispeech(folder / name))
     if folders.is_thchs(folder, names):
         return folders.read_thchs(folder, names)
+    if folders.is_tree(names):
+        return folders.read_tree(folder, names)
     raise BadInput(
-        f"{folder} is not a folder of Common Voice (train.tsv), LibriSpeech (*.trans.txt), Kaldi (wav.scp) or "
-        "THCHS-30 (*.wav.trn). Name such a folder, or a manifest."
+        f"{folder} is not a folder of Common Voice (train.tsv), LibriSpeech (*.trans.txt), Kaldi (wav.scp), "
+        "THCHS-30 (*.wav.trn) or speakers (SPEAKER/*.wav). Name such a folder, or a manifest."
     )
 
 

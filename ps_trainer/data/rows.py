@@ -31,6 +31,8 @@ class Row:
     text: str
     problem: str | None = None  # why the row itself cannot be read
     part: Part = WHOLE
+    speaker: str = ""
+    name: str = ""  # where its corpus gives it one, which a list of trials may use
     origin: str = ""  # in a set that is scored and was given as several files, the one that led here
 
 

@@ -15,7 +15,7 @@ _SHOWN = 10
 
 def scoring_objection(row: Row, _frames: int) -> str | None:
     """Dropping a test row that the model cannot write would flatter the result."""
-    return None if row.text else "the transcript is empty"
+    return None if row.text else "the transcript is empty or missing"
 
 
 def ctc_objection(alphabet: Alphabet | None, stride: int, row: Row, frames: int) -> str | None:

@@ -56,7 +56,7 @@ class AudioTask(ABC):
         """Arrays that match `target_spec`."""
 
     @abstractmethod
-    def loss(self, outputs: tf.Tensor, lengths: tf.Tensor, *targets: tf.Tensor) -> tf.Tensor:
+    def loss(self, weights: Weights, outputs: tf.Tensor, lengths: tf.Tensor, *targets: tf.Tensor) -> tf.Tensor:
         """One for each clip."""
 
     def errors(self, outputs: tf.Tensor, *targets: Any) -> Any:
@@ -115,12 +115,12 @@ class AudioTask(ABC):
     def losses(self, weights: Weights, batch: tuple[tf.Tensor, ...], mode: Mode) -> tf.Tensor:
         features, lengths, *targets = batch
         outputs = self.outputs(weights, tf.cast(features, mode.dtype), lengths, mode)
-        return self.loss(tf.cast(outputs, tf.float32), lengths, *targets)
+        return self.loss(weights, tf.cast(outputs, tf.float32), lengths, *targets)
 
     def evaluate(self, weights: Arrays, corpus: Corpus, batch_size: int, *, keep_all: bool = False) -> Evaluation:
         samples = []
         for indices, (_, lengths, *targets), outputs in self.run_on(weights, corpus, batch_size):
-            losses, errors = np.asarray(self.loss(outputs, lengths, *targets)), self.errors(outputs, *targets)
+            losses, errors = np.asarray(self.loss(weights, outputs, lengths, *targets)), self.errors(outputs, *targets)
             for index, loss, error in zip(indices, losses, errors, strict=True):
                 samples.append({"audio": corpus.rows[index].audio, "loss": float(loss), "error": float(error)})
         means = {name: float(np.mean([sample[name] for sample in samples])) for name in ("loss", "error")}

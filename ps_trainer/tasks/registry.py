@@ -6,8 +6,9 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.tasks import plugins
 from ps_trainer.tasks.asr.task import SpeechRecognition
 from ps_trainer.tasks.base import Task
+from ps_trainer.tasks.speaker.task import SpeakerVerification
 
-_TASKS = {"asr": SpeechRecognition}
+_TASKS = {"asr": SpeechRecognition, "speaker": SpeakerVerification}
 
 
 def create_task(settings: Settings, state: dict[str, Any] | None = None) -> Task:

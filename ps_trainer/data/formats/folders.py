@@ -1,4 +1,4 @@
-"""Corpora that keep their text beside their audio: LibriSpeech and THCHS-30."""
+"""Corpora that are trees of files: LibriSpeech, THCHS-30, and a folder for each speaker, as in VoxCeleb."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,9 +6,26 @@ from collections.abc import Iterator
 from ps_trainer.data.rows import Row, folder_of, locate_audio, unreadable_row
 from ps_trainer.data.transcripts import tidy
 from ps_trainer.errors import BadInput
-from ps_trainer.files import is_file, is_folder, names_in
+from ps_trainer.files import is_file, names_in
 from ps_trainer.storage.paths import Location
 from ps_trainer.text_files import text_lines
+
+_AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".webm", ".sph")
+_VOXCELEBS_OWN = ("wav/", "aac/")
+
+
+def is_tree(names: list[str]) -> bool:
+    return any(name.lower().endswith(_AUDIO) for name in names)
+
+
+def read_tree(folder: Location, names: list[str]) -> Iterator[Row]:
+    """The first folder of a clip's path is its speaker. Its place in the listing stands for a line."""
+    clips = [name for name in names if name.lower().endswith(_AUDIO)]
+    above = next((top for top in _VOXCELEBS_OWN if all(name.startswith(top) for name in clips)), "")
+    root = folder_of(folder / "_")
+    for number, name in enumerate(clips, 1):
+        speaker, is_in_a_folder, _ = name.removeprefix(above).partition("/")
+        yield Row(folder, number, locate_audio(root, name), "", speaker=speaker if is_in_a_folder else "")
 
 
 def is_librispeech(name: str) -> bool:
@@ -23,12 +40,14 @@ def read_librispeech(chapter: Location) -> Iterator[Row]:
     for number, line in enumerate(text_lines(chapter), 1):
         if fields := line.split(None, 1):
             audio = locate_audio(folder, clips.get(fields[0], f"{fields[0]}.flac"))
-            yield Row(chapter, number, audio, tidy("".join(fields[1:])))
+            yield Row(chapter, number, audio, tidy("".join(fields[1:])), speaker=fields[0].partition("-")[0])
 
 
 def is_thchs(folder: Location, names: list[str]) -> bool:
     clips = _thchs_clips(names)
-    return bool(clips) and (any(name.endswith(".trn") for name in names) or is_folder(_thchs_texts(folder)))
+    return any(name.endswith(".wav.trn") for name in names) or any(
+        is_file(_thchs_texts(folder) / f"{name}.trn") for name in clips[:20]
+    )
 
 
 def read_thchs(folder: Location, names: list[str]) -> Iterator[Row]:
@@ -46,7 +65,8 @@ def read_thchs(folder: Location, names: list[str]) -> Iterator[Row]:
         if words.endswith(".trn"):
             yield unreadable_row(path, 1, f"it points to {words}, which is missing")
         else:
-            yield Row(path, 1, locate_audio(folder_of(folder / "_"), name), tidy(words.replace("l =", " ")))
+            audio, speaker = locate_audio(folder_of(folder / "_"), name), path.name.partition("_")[0]
+            yield Row(path, 1, audio, tidy(words.replace("l =", " ")), speaker=speaker)
 
 
 def _thchs_clips(names: list[str]) -> list[str]:

@@ -32,7 +32,8 @@ def read(path: Location) -> Iterator[Row]:
                 audio = _string(entry, "audio_filepath", "audio_filename").strip()
                 if not audio:
                     raise _Unreadable("audio_filepath is missing or empty")
-                yield Row(path, number, locate_audio(folder, audio), tidy(_text(entry, folder)), part=_part(entry))
+                text, speaker = tidy(_text(entry, folder)), tidy(_string(entry, "speaker", "label"))
+                yield Row(path, number, locate_audio(folder, audio), text, part=_part(entry), speaker=speaker)
             except (_Unreadable, BadInput) as problem:
                 yield unreadable_row(path, number, str(problem))
 

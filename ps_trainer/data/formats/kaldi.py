@@ -12,7 +12,7 @@ from ps_trainer.files import is_file
 from ps_trainer.storage.paths import Location, locate
 from ps_trainer.text_files import text_lines
 
-RECORDINGS, _TEXTS, _SEGMENTS = "wav.scp", "text", "segments"
+RECORDINGS, _TEXTS, _SEGMENTS, _SPEAKERS = "wav.scp", "text", "segments", "utt2spk"
 _CHANNELS = {"A": 0, "B": 1}
 
 
@@ -23,26 +23,31 @@ class _Entry(NamedTuple):
 
 
 def recognises(path: Location) -> bool:
-    return path.name in (RECORDINGS, _TEXTS, _SEGMENTS, "utt2spk") and is_file(path.parent / RECORDINGS)
+    return path.name in (RECORDINGS, _TEXTS, _SEGMENTS, _SPEAKERS) and is_file(path.parent / RECORDINGS)
 
 
 def read(folder: Location) -> Iterator[Row]:
     recordings = _Table(folder / RECORDINGS)
-    texts = _Table(folder / _TEXTS)
+    speakers = _Table(folder / _SPEAKERS).entries if is_file(folder / _SPEAKERS) else {}
+    texts = _Table(folder / _TEXTS) if is_file(folder / _TEXTS) or not speakers else None
     clips = _Table(folder / _SEGMENTS) if is_file(folder / _SEGMENTS) else recordings
     roots = _roots(folder_of(recordings.path))
     for clip in clips.entries.values():
         name, part = (clip.key, Part()) if clips is recordings else _segment(clip.value)
-        recording, text = recordings.entries.get(name), texts.entries.get(clip.key)
         if part is None:
             yield unreadable_row(clips.path, clip.line, "expected an utterance, a recording, a start and a later end")
-        elif problem := clips.lack(clip.key) or recordings.lack(name) or texts.lack(clip.key):
+        elif problem := clips.lack(clip.key) or recordings.lack(name) or (texts and texts.lack(clip.key)):
             yield unreadable_row(clips.path, clip.line, problem)
-        elif recording and text:
-            yield _row(recordings.path, recording, clips.path, clip.line, tidy(text.value), part, roots)
-    for text in texts.entries.values():
-        if text.key not in clips.entries:
-            yield unreadable_row(texts.path, text.line, str(clips.lack(text.key)))
+        elif problem := _refusal((recording := recordings.entries[name]).value):
+            yield unreadable_row(recordings.path, recording.line, problem)
+        else:
+            audio, offset = _audio(recording.value, roots)
+            text = tidy(texts.entries[clip.key].value) if texts else ""
+            speaker = speakers[clip.key].value if clip.key in speakers else ""
+            yield Row(clips.path, clip.line, audio, text, None, part._replace(byte_offset=offset), speaker, clip.key)
+    for entry in texts.entries.values() if texts else ():
+        if entry.key not in clips.entries:
+            yield unreadable_row(folder / _TEXTS, entry.line, str(clips.lack(entry.key)))
 
 
 class _Table:
@@ -80,18 +85,20 @@ def _roots(folder: Location) -> list[Location]:
     return [folder, Path.cwd(), *(folder.parents if isinstance(folder, Path) else [folder / "..", folder / "../.."])]
 
 
-def _row(
-    scp: Location, recording: _Entry, manifest: Location, line: int, text: str, part: Part, roots: list[Location]
-) -> Row:
-    source = recording.value
-    if source.endswith("|") or source.startswith("|") or source in ("", "-"):
-        problem = "the recording is a shell command, and none is ever run; name the audio file in its place"
-        return unreadable_row(scp, recording.line, problem if "|" in source else "the recording has no file")
+def _refusal(source: str) -> str | None:
+    if source.endswith("|") or source.startswith("|"):
+        return "the recording is a shell command, and none is ever run; name the audio file in its place"
+    return "the recording has no file" if source in ("", "-") else None
+
+
+def _audio(source: str, roots: list[Location]) -> tuple[str, int]:
+    """The file, and the recording's place within it."""
+    offset = 0
     if in_archive := re.fullmatch(r"(.+):([0-9]{1,18})", source):
-        source, part = in_archive[1], part._replace(byte_offset=int(in_archive[2]))
+        source, offset = in_archive[1], int(in_archive[2])
     audio = locate_audio(roots[0], source)
     if audio != source and not is_file(locate(audio)):
         found = next((root for root in roots if is_file(locate(locate_audio(root, source)))), roots[0])
         roots.insert(0, roots.pop(roots.index(found)))  # the others are likely to be there too
         audio = locate_audio(found, source)
-    return Row(manifest, line, audio, text, part=part)
+    return audio, offset

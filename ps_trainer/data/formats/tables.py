@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from ps_trainer.files import is_file
 from ps_trainer.storage.paths import Location, locate
 from ps_trainer.text_files import LONGEST_LINE, text_lines
 
-_DEEPSPEECH, _COMMON_VOICE = ("wav_filename", "transcript"), ("path", "sentence")
+# The columns of the audio, and of the text or the speaker. Either of the two is enough.
+_LAYOUTS = {"wav_filename": (["transcript"], ["speaker", "speaker_id"]), "path": (["sentence"], ["client_id"])}
 _SEPARATORS = ",;\t|"
 _MOST_LINES_IN_A_FIELD = 20
 _A_CLIP = re.compile(r"\.(wav|flac|mp3|ogg|opus|m4a|webm|sph|aiff?)\b", re.IGNORECASE)
@@ -28,22 +30,23 @@ class Header(NamedTuple):
     separator: str
     columns: list[str]
     audio: int
-    text: int
+    text: int | None
+    speaker: int | None
 
     @property
     def is_common_voice(self) -> bool:
-        return self.columns[self.audio] == _COMMON_VOICE[0]
+        return self.columns[self.audio] == "path"
 
 
 def find_header(path: Location, opening: list[str]) -> Header | None:
-    for (number, line), separator, names in itertools.product(
-        enumerate(opening, 1), _SEPARATORS, (_DEEPSPEECH, _COMMON_VOICE)
-    ):
+    for (number, line), separator, audio in itertools.product(enumerate(opening, 1), _SEPARATORS, _LAYOUTS):
         columns = _column_names(line.split(separator))
-        if all(name in columns for name in names):
-            if twice := [name for name in names if columns.count(name) > 1]:
+        text, speaker = (next((name for name in names if name in columns), None) for names in _LAYOUTS[audio])
+        if audio in columns and (text or speaker):
+            if twice := [name for name in (audio, text, speaker) if name and columns.count(name) > 1]:
                 raise BadInput(f"{path}, line {number}: a column is named twice. Keep one {twice[0]}.")
-            return Header(number, separator, columns, *map(columns.index, names))
+            places = (columns.index(name) if name else None for name in (text, speaker))
+            return Header(number, separator, columns, columns.index(audio), *places)
     return None
 
 
@@ -61,7 +64,10 @@ def read(path: Location, header: Header) -> Iterator[Row]:
         else:
             name = fields[header.audio].strip()
             audio = _common_voice_clip(folder, name) if header.is_common_voice else locate_audio(folder, name)
-            yield Row(path, line, audio, tidy(fields[header.text]))
+            text, speaker = (
+                "" if at is None else tidy("".join(fields[at : at + 1])) for at in (header.text, header.speaker)
+            )
+            yield Row(path, line, audio, text, speaker=sys.intern(speaker))
 
 
 def _common_voice_clip(folder: Location, name: str) -> str:
@@ -124,7 +130,7 @@ def _split(text: str, separator: str) -> list[str] | None:
 
 def _problem(fields: list[str], header: Header) -> str | None:
     width = len(header.columns)
-    if len(fields) <= max(header.audio, header.text):
+    if len(fields) <= max(header.audio, header.text or 0):
         return f"the row has {len(fields)} of the header's {width} fields; fill in the others"
     if any(field.strip() for field in fields[width:]):
         return f"the row has {len(fields)} fields and the header {width}; quote a field that holds the separator"

@@ -88,7 +88,7 @@ class SpeechRecognition(AudioTask):
                 labels[place, : len(encoded)] = encoded
         return (labels,)
 
-    def loss(self, outputs: tf.Tensor, lengths: tf.Tensor, *targets: tf.Tensor) -> tf.Tensor:
+    def loss(self, weights: Weights, outputs: tf.Tensor, lengths: tf.Tensor, *targets: tf.Tensor) -> tf.Tensor:
         return ctc.ctc_losses(outputs, self._output_lengths(lengths), *targets)
 
     def evaluate(self, weights: Arrays, corpus: Corpus, batch_size: int, *, keep_all: bool = False) -> Evaluation:
@@ -166,7 +166,7 @@ class SpeechRecognition(AudioTask):
         for indices, (_, lengths, labels), outputs in self.run_on(weights, corpus, batch_size, every):
             # The op refuses an utterance with no labels, so such a one gets a label, and its loss goes unused.
             has_labels, labels[:, 0] = labels[:, 0] != ctc.NO_LABEL, np.maximum(labels[:, 0], 0)
-            losses, logits = self.loss(outputs, lengths, labels).numpy(), outputs.numpy()
+            losses, logits = self.loss(weights, outputs, lengths, labels).numpy(), outputs.numpy()
             for place, length in enumerate(self._output_lengths(lengths)):
                 stop_request.check()
                 loss = float(losses[place]) if has_labels[place] and np.isfinite(losses[place]) else None

@@ -1,0 +1,68 @@
+"""`ps-trainer embed` and `verify`, with an export of the speaker task."""
+
+import json
+import sys
+from collections.abc import Callable
+
+from ps_trainer.artifacts import exports
+from ps_trainer.cli.commands import CommandOptions
+from ps_trainer.cli.options import Arguments
+from ps_trainer.config import checks
+from ps_trainer.data.audio import Floats, UnusableAudio, load_audio
+from ps_trainer.errors import BadInput
+from ps_trainer.report import console
+from ps_trainer.tf_setup import start_tensorflow
+
+
+def embed(arguments: Arguments, options: CommandOptions) -> int:
+    """A file that cannot be read keeps its line, as in `transcribe`."""
+    embedding_of, _ = _open_encoder(arguments)
+    exit_code = 0
+    for path in arguments.positional:
+        try:
+            values = embedding_of(path).tolist()
+            line = {"audio": path, "embedding": values}
+        except UnusableAudio as problem:
+            console.error(f"{problem}. Check the file.")
+            values, line = [], {"audio": path, "embedding": None, "error": str(problem)}
+            exit_code = BadInput.exit_code
+        console.write(sys.stdout, json.dumps(line) if options.as_json else " ".join(f"{value:.6g}" for value in values))
+    return exit_code
+
+
+def verify(arguments: Arguments, options: CommandOptions) -> int:
+    embedding_of, threshold = _open_encoder(arguments)
+    threshold = threshold if options.threshold is None else options.threshold
+    try:
+        first, second = map(embedding_of, arguments.positional)
+    except UnusableAudio as problem:
+        raise BadInput(f"{problem}. Check the file.") from None
+    score = float(first @ second)
+    is_same = None if threshold is None else score >= threshold
+    if options.as_json:
+        text = json.dumps({"same_speaker": is_same, "score": score, "threshold": threshold})
+    elif threshold is None:
+        text = f"score {score:.4f}; the export has no threshold, so give --threshold for a verdict"
+    else:
+        text = f"{'same speaker' if is_same else 'different speakers'}: score {score:.4f}, threshold {threshold:.4f}"
+    console.write(sys.stdout, text)
+    return 0
+
+
+def _open_encoder(arguments: Arguments) -> tuple[Callable[[str], Floats], float | None]:
+    settings = arguments.settings()
+    checks.require(settings, "export_dir")
+    assert settings.export_dir
+    description = exports.read_description(settings.export_dir, task="speaker")
+    start_tensorflow()
+    from ps_trainer.tasks import saving
+
+    with exports.on_this_disk(settings.export_dir) as folder:
+        model = saving.load(folder)
+    rate = int(model.functions["metadata"]()["sample_rate"])
+
+    def embedding_of(path: str) -> Floats:
+        embedding: Floats = model.functions["serving_default"](load_audio(path, rate))["embedding"].numpy()
+        return embedding
+
+    return embedding_of, description.get("threshold")

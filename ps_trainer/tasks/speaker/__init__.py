@@ -1,0 +1,1 @@
+"""Speaker verification with the GE2E loss."""

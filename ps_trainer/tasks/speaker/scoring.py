@@ -1,0 +1,51 @@
+"""The equal error rate, over a list of trials or over all pairs, in memory that does not grow with their number."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ps_trainer.data.audio import Floats
+from ps_trainer.data.trials import Trials
+
+_BINS = 1 << 21  # of the cosines from -1 to 1, so about as fine as float32
+_BLOCK = 1 << 22
+
+Scored = tuple[Floats, NDArray[np.bool_]]  # cosines, and whether each is of one speaker
+
+
+class EqualErrors(NamedTuple):
+    rate: float
+    threshold: float  # a cosine from here up counts as the same speaker
+
+
+def all_pairs(embeddings: Floats, speakers: NDArray[np.int32]) -> Iterator[Scored]:
+    count, rows = len(embeddings), max(1, _BLOCK // len(embeddings))
+    for first in range(0, count, rows):
+        block = slice(first, first + rows)
+        is_later = np.arange(count)[block, None] < np.arange(first, count)
+        yield (
+            (embeddings[block] @ embeddings[first:].T)[is_later],
+            (speakers[block, None] == speakers[first:])[is_later],
+        )
+
+
+def listed_pairs(embeddings: Floats, trials: Trials) -> Iterator[Scored]:
+    rows = max(1, _BLOCK // embeddings.shape[1])
+    for block in (slice(first, first + rows) for first in range(0, len(trials.is_same), rows)):
+        first, second = trials.clips[block].T
+        yield np.einsum("ij,ij->i", embeddings[first], embeddings[second]), trials.is_same[block]
+
+
+def equal_errors(scored: Iterable[Scored]) -> EqualErrors:
+    counts = np.zeros(2 * _BINS, np.int64)
+    for cosines, is_same in scored:
+        bins = np.clip((np.nan_to_num(cosines).astype(np.float64) + 1) * (_BINS / 2), 0, _BINS - 1).astype(np.intp)
+        counts += np.bincount(2 * bins + is_same, minlength=len(counts))
+    (used,) = np.nonzero(counts.reshape(-1, 2).any(axis=1))
+    below = np.vstack([[0, 0], counts.reshape(-1, 2)[used].cumsum(axis=0)])  # each gap between scores, and the ends
+    accepts, rejects = 1 - below[:, 0] / below[-1, 0], below[:, 1] / below[-1, 1]
+    gap = int(np.argmin(np.abs(accepts - rejects)))
+    edges = np.concatenate([used[:1] - 1, used, used[-1:] + 1])
+    return EqualErrors(float(accepts[gap] + rejects[gap]) / 2, float(edges[gap] + 1 + edges[gap + 1]) / _BINS - 1)

@@ -1,0 +1,186 @@
+"""Speaker verification as a task."""
+
+import math
+import zlib
+from collections.abc import Collection, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from ps_trainer.artifacts.exports import weights_checksum
+from ps_trainer.artifacts.state import Arrays
+from ps_trainer.config.settings import ExportFormat, Settings
+from ps_trainer.data import speakers
+from ps_trainer.data.audio import Floats
+from ps_trainer.data.augmentation import Draws
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.data.plan import Indices
+from ps_trainer.data.rows import Row, Split
+from ps_trainer.data.trials import Trials, read_trials
+from ps_trainer.errors import BadInput
+from ps_trainer.processes import stop_request
+from ps_trainer.report import console
+from ps_trainer.tasks import plugins
+from ps_trainer.tasks.audio_task import AudioTask, padded
+from ps_trainer.tasks.base import Batch, Evaluation, Mode, Weights
+from ps_trainer.tasks.speaker import loss, scoring
+from ps_trainer.tasks.speaker.encoders import ENCODERS, Encoder
+
+_CROP_SPREAD = 1 / 8  # the paper cuts a batch to between 140 and 180 frames
+_MOST_CLIPS_IN_THE_LOSS = 5000
+
+
+class SpeakerVerification(AudioTask):
+    score_names = ("loss", "eer")
+    calibrates = True
+
+    def __init__(self, settings: Settings, _state: dict[str, Any] | None = None) -> None:
+        super().__init__(settings)
+        self.encoder: Encoder = plugins.find("--model", settings.model, ENCODERS)(settings)
+        self.frontend, self.weight_specs = self.encoder.frontend, self.encoder.weight_specs | loss.SPECS
+        self.layers_from_last = getattr(self.encoder, "layers_from_last", ())
+        self._trials: dict[int, Trials] = {}  # by the identity of their set
+        self._threshold: float | None = None
+
+    def objection(self, split: Split, row: Row, frames: int) -> str | None:
+        return None if getattr(self.settings, f"{split}_trials", None) else speakers.speaker_objection(row, frames)
+
+    def corpus(self, split: Split, *, quiet: bool = False) -> Corpus:
+        corpus = super().corpus(split, quiet=quiet)
+        if split == "train":
+            return self._of_those_with_enough(corpus, quiet)
+        if path := getattr(self.settings, f"{split}_trials", None):
+            self._trials[id(corpus)] = read_trials(path, corpus.rows)
+        elif not 1 < len({row.speaker for row in corpus.rows}) < len(corpus):
+            raise BadInput(
+                f"--{split}_files needs two speakers, and two clips of one of them, to give an EER. Add some."
+            )
+        return corpus
+
+    def plan(self, corpus: Corpus, epoch: int) -> list[Indices]:
+        settings = self.settings
+        shape = settings.train_batch_size, settings.utterances_per_speaker
+        return speakers.speaker_batches(speakers.numbered(corpus.rows), *shape, settings.random_seed, epoch)
+
+    def collate(self, corpus: Corpus, indices: Indices, epoch: int | None = None) -> Batch:
+        """For training, every clip is cut to one random length."""
+        if epoch is None:
+            return super().collate(corpus, indices)
+        rows, key = [corpus.rows[index] for index in indices], zlib.crc32(indices.astype("<i8").tobytes())
+        draws, numbers = self.draws(epoch, key), speakers.numbered(rows)
+        length = max(1, round(self.settings.crop_frames * (1 + draws.random.uniform(-_CROP_SPREAD, _CROP_SPREAD))))
+        # Another speed makes another voice, so all of a speaker's clips in a batch share theirs.
+        speeds = [self.augmenter.speed(draws) for _ in range(numbers.max() + 1)]
+        cut = partial(_cut, length, draws)
+        clips = [
+            self.augmenter.augmented(row, draws, speeds[number], cut) for row, number in zip(rows, numbers, strict=True)
+        ]
+        return *padded(clips), numbers
+
+    def targets(self, rows: Sequence[Row], lengths: NDArray[np.int32]) -> Batch:
+        return (speakers.numbered(rows),)
+
+    def outputs(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:
+        return tf.math.l2_normalize(tf.cast(self.encoder.embeddings(weights, features, lengths, mode), tf.float32), 1)
+
+    def loss(self, weights: Weights, outputs: tf.Tensor, lengths: tf.Tensor, *targets: tf.Tensor) -> tf.Tensor:
+        return loss.ge2e_losses(outputs, targets[0], *(tf.cast(weights[name], tf.float32) for name in loss.SPECS))
+
+    def evaluate(self, weights: Arrays, corpus: Corpus, batch_size: int, *, keep_all: bool = False) -> Evaluation:
+        embeddings = self._embed(weights, corpus, batch_size)
+        scores = {"samples": len(corpus), "loss": self._set_loss(weights, corpus, embeddings)}
+        samples = [
+            {"audio": row.audio, "speaker": row.speaker, "embedding": embedding.tolist()}
+            for row, embedding in zip(corpus.rows if keep_all else (), embeddings, strict=False)
+        ]
+        return Evaluation({**scores, "eer": self._equal_errors(corpus, embeddings).rate}, [], {}, samples)
+
+    def calibrate(self, weights: Arrays, dev: Corpus | None, earlier: dict[str, Any]) -> dict[str, Any]:
+        checksum = weights_checksum(weights)
+        if dev:
+            self._threshold = self._equal_errors(dev, self._embed(weights, dev, self.settings.dev_batch_size)).threshold
+            console.say(f"On dev, false accepts and false rejects are level at a cosine of {self._threshold:.4f}")
+        elif earlier.get("weights_checksum") == checksum:
+            self._threshold = earlier["threshold"]
+        return {} if self._threshold is None else {"weights_checksum": checksum, "threshold": self._threshold}
+
+    def answer(self, weights: Weights, audio: tf.Tensor) -> dict[str, tf.Tensor]:
+        features = self.frontend(audio, self.framing)
+        count = tf.shape(features)[0]
+        length, hop = tf.minimum(count, self.encoder.window), max(1, self.encoder.window // 2)
+        starts = tf.minimum(tf.range(0, count - length + hop, hop), count - length)
+
+        def embedding(start: tf.Tensor) -> tf.Tensor:
+            window = tf.reshape(features[start : start + length], [-1, 1, self.frontend.width])
+            return self.outputs(weights, window, length[None], Mode())[0]
+
+        each = tf.map_fn(embedding, starts, parallel_iterations=1, fn_output_signature=tf.float32)
+        return {"embedding": tf.math.l2_normalize(tf.reduce_sum(each, axis=0))}
+
+    def export(self, weights: Arrays, folder: Path, formats: Collection[ExportFormat]) -> dict[str, Any]:
+        if self._threshold is None:
+            console.warn("With no --dev_files, the export has no threshold, and `verify` gives only a score.")
+        return super().export(weights, folder, formats) | {"threshold": self._threshold}
+
+    def _of_those_with_enough(self, corpus: Corpus, quiet: bool) -> Corpus:
+        least = self.settings.utterances_per_speaker
+        corpus, dropped = speakers.with_enough_clips(corpus, least)
+        if (count := len({row.speaker for row in corpus.rows})) < 2 or self.settings.train_batch_size < 2:
+            raise BadInput(
+                f"A batch needs two speakers. {console.count(count, 'speaker')} of the training set can fill their "
+                f"{least} places, and --train_batch_size is {self.settings.train_batch_size}. "
+                "Lower --utterances_per_speaker, add speakers, or raise the batch size."
+            )
+        if not quiet:
+            left_out = f"; {console.count(dropped, 'speaker')} with fewer than {least} usable clips left out"
+            size = min(count, self.settings.train_batch_size)
+            console.say(
+                f"Batches of {size} speakers by {least} clips, from {count:,} speakers{left_out * bool(dropped)}"
+            )
+        return corpus
+
+    def _embed(self, weights: Arrays, corpus: Corpus, batch_size: int) -> Floats:
+        """As `answer` does, in batches."""
+        window, hop = self.encoder.window, max(1, self.encoder.window // 2)
+        tensors = {name: tf.constant(value) for name, value in weights.items()}
+        sums: dict[int, Floats] = {}
+        for indices in np.array_split(np.argsort(corpus.frames), math.ceil(len(corpus) / batch_size)):
+            features, lengths, _ = self.collate(corpus, indices)
+            windows = [
+                (index, features[:length, place][min(start, max(0, length - window)) :][:window])
+                for place, (index, length) in enumerate(zip(indices.tolist(), lengths.tolist(), strict=True))
+                for start in range(0, max(0, length - window) + hop, hop)
+            ]
+            for first in range(0, len(windows), batch_size):
+                stop_request.check()
+                owners, clips = zip(*windows[first : first + batch_size], strict=True)
+                for index, embedding in zip(owners, self.inference(tensors, *padded(clips)).numpy(), strict=True):
+                    sums[index] = embedding + sums.get(index, 0)
+        total = np.stack([sums[index] for index in range(len(corpus))])
+        return np.asarray(total / np.linalg.norm(total, axis=1, keepdims=True), np.float32)
+
+    def _equal_errors(self, corpus: Corpus, embeddings: Floats) -> scoring.EqualErrors:
+        if trials := self._trials.get(id(corpus)):
+            return scoring.equal_errors(scoring.listed_pairs(embeddings, trials))
+        return scoring.equal_errors(scoring.all_pairs(embeddings, speakers.numbered(corpus.rows)))
+
+    def _set_loss(self, weights: Arrays, corpus: Corpus, embeddings: Floats) -> float | None:
+        """With the set, or an even sample of it, as one batch."""
+        every = math.ceil(len(corpus) / _MOST_CLIPS_IN_THE_LOSS)
+        numbers = speakers.numbered(corpus.rows[::every])
+        kept = np.bincount(numbers)[numbers] > 1
+        names, renumbered = np.unique(numbers[kept], return_inverse=True)
+        if len(names) < 2:
+            return None
+        mean = float(np.mean(self.loss(weights, embeddings[::every][kept], None, renumbered)))
+        return mean if math.isfinite(mean) else None
+
+
+def _cut(length: int, draws: Draws, frames: Floats) -> Floats:
+    """A clip that is shorter is repeated."""
+    start = draws.random.integers(len(frames) - length + 1 if len(frames) >= length else len(frames))
+    return frames[(start + np.arange(length)) % len(frames)]
