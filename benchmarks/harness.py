@@ -14,7 +14,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 RUNS = ROOT / "benchmarks/runs"
 PROGRAM = [sys.executable, "-m", "ps_trainer"]
-DIGITS_RECIPE = ROOT / "cluster_configs/recipes/digits.yaml"
+RECIPES = ROOT / "cluster_configs/recipes"
+DIGITS_RECIPE = RECIPES / "digits.yaml"
 # The model and batch size at which speeds are compared.
 N_HIDDEN, BATCH_SIZE = 375, 16
 
@@ -41,7 +42,9 @@ def own_folders(folder: Path) -> list[str]:
 def stored(name: str, measure: Callable[[Path], Any]) -> Any:
     """Measure in a scratch folder, unless this code has been measured before. Delete benchmarks/runs to repeat."""
     script = Path(sys.argv[0]).resolve()
-    sources = sorted([*ROOT.glob("ps_trainer/**/*.py"), *ROOT.glob("ps_trainer/demo/*.yaml"), DIGITS_RECIPE, script])
+    sources = sorted(
+        [*ROOT.glob("ps_trainer/**/*.py"), *ROOT.glob("ps_trainer/demo/*.yaml"), *RECIPES.glob("*"), script]
+    )
     version = hashlib.blake2b(b"".join(path.read_bytes() for path in sources), digest_size=4).hexdigest()
     path = RUNS / f"{script.stem}-{version}" / f"{name}.json"
     if not path.exists():

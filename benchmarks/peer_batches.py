@@ -3,6 +3,7 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import harness
 import numpy as np
@@ -14,11 +15,12 @@ PEERS = Path(__file__).parent / "peers"
 PEER_EPOCH_LINE = "Finished an epoch"
 
 
-def peer_arguments(folder: Path, epochs: int) -> list[object]:
+def peer_arguments(folder: Path, epochs: int, **model: Any) -> list[object]:
     """The file, the model's width, and its number of classes."""
     # In another process, because TensorFlow sets variables that the peers must not inherit.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as elsewhere:
-        return [folder / "batches.npz", harness.N_HIDDEN, elsewhere.submit(_write, folder, epochs).result()]
+        classes = elsewhere.submit(_write, folder, epochs, model).result()
+    return [folder / "batches.npz", model.get("n_hidden", harness.N_HIDDEN), classes]
 
 
 def torch_name(python: str) -> str:
@@ -26,12 +28,12 @@ def torch_name(python: str) -> str:
     return f"PyTorch {version.strip()}"
 
 
-def _write(folder: Path, epochs: int) -> int:
+def _write(folder: Path, epochs: int, model: dict[str, Any]) -> int:
     start_tensorflow()
     from ps_trainer.tasks.registry import create_task
 
     manifest = harness.corpus("an4") / "train.csv"
-    task = create_task(Settings(train_files=[manifest], train_batch_size=harness.BATCH_SIZE, cache_dir=folder))
+    task = create_task(Settings(train_files=[manifest], train_batch_size=harness.BATCH_SIZE, cache_dir=folder, **model))
     clips = task.corpus("train", quiet=True)
     arrays = {
         f"{epoch}/{number}/{part}": array

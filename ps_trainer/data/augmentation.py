@@ -20,6 +20,7 @@ from ps_trainer.storage.paths import locate
 
 _NATS_A_DECIBEL = math.log(10) / 10
 _SPEEDS_APART = 0.05  # each speed of each clip takes room in the cache
+_PEAK_DECIBELS = 9.0
 _MOST_MASKED = 0.2  # of a clip, by one mask
 _OF_THE_SOUND = ("tempo", "pitch", "overlay", "noise", "volume", "gain")
 _MASKS = ("frequency_mask", "time_mask")
@@ -120,10 +121,9 @@ class Augmenter:
 
     @cached_property
     def _full_scale(self) -> float:
-        """The level of 0 dBFS: a tone that just fits."""
-        framing = self._features.framing
-        tone = np.sin(2 * np.pi * 500 * np.arange(framing.window) / framing.sample_rate, dtype=np.float32)
-        return _loudest(self._bands(self._features.compute(tone)))
+        """Features do not hold a clip's peak, so it is taken to stand above its loudest frame as is usual in speech."""
+        noise = np.random.default_rng(0).standard_normal(self._features.framing.window, np.float32)
+        return _loudest(self._bands(self._features.compute(noise))) - _NATS_A_DECIBEL * _PEAK_DECIBELS
 
     def _usable(self, source: str) -> list[Row]:
         rows = []

@@ -36,13 +36,15 @@ def _spans(samples: Floats, rate: int, *, is_last: bool) -> tuple[list[tuple[int
     slices = np.pad(samples, (0, -len(samples) % size)).reshape(-1, size)
     levels = 10 * np.log10(slices.var(axis=1) + 1e-12)
     floor, loud = np.percentile(levels, [5, 99])
-    sounding = np.flatnonzero(levels > max(-90, np.clip(floor + 6, loud - 60, loud - 25)))
-    if not len(sounding):
-        return [], len(samples)
+    quiet = max(-90, np.clip(floor + 6, loud - 60, loud - 25))
+    sounding = np.flatnonzero(levels > quiet)
     runs = np.split(sounding, np.flatnonzero(np.diff(sounding) > _PAUSE) + 1)
+    runs = [run for run in runs if (levels[run] > quiet + 6).any()]  # the others are the noise's own flicker
+    if not runs:
+        return [], len(samples)
     spans = [(max(0, int(run[0]) - _MARGIN), min(len(levels), int(run[-1]) + 1 + _MARGIN)) for run in runs]
     used = len(levels)
-    if not is_last and sounding[-1] >= len(levels) - _PAUSE:
+    if not is_last and runs[-1][-1] >= len(levels) - _PAUSE:
         used = spans.pop()[0]
         if not used:  # no pause at all, so the quietest tenth of a second in the second half must do
             smooth = np.convolve(levels[len(levels) // 2 :], np.ones(10), "valid")

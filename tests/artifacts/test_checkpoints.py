@@ -91,3 +91,13 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
     save(tmp_path, losses(1), format_version=2)
     with pytest.raises(BadInput, match="format version 2"):
         Checkpoints(tmp_path)
+
+
+def test_the_best_few_are_kept_and_averaged_without_a_damaged_one(tmp_path):
+    files = save(tmp_path, losses(3, 1, 9, 9, 9, 2, 9, 9), keep=1, average_best=3)
+    mean, why = chosen(tmp_path)
+    assert mean == pytest.approx((2 + 6 + 1) / 3) and why.endswith("averaged with the next best, of epochs 6, 1")
+    content = bytearray(files[0].read_bytes())
+    content[10_000] ^= 1
+    files[0].write_bytes(content)
+    assert chosen(tmp_path)[0] == pytest.approx((2 + 6 + 8) / 3)

@@ -115,14 +115,14 @@ class Lab:
             f"steps from workers {workers}",
         )
 
-    def finish(self):
+    def finish(self, clips=TRAIN_CLIPS):
         """Stop the run, check that it ended cleanly with whole epochs, and return its summary."""
         self.chief.signal(signal.SIGTERM)
         for command in self.commands.values():
             command.wait(143)
         assert not self.processes.alive()
         ends = self.events("epoch_end")
-        assert [event["samples"] for event in ends] == [event["epoch"] * TRAIN_CLIPS for event in ends]
+        assert [event["samples"] for event in ends] == [event["epoch"] * clips for event in ends]
         assert {event["epoch"] for event in ends} == set(range(1, summary(self.folder)["epochs"] + 1))
         return summary(self.folder)
 

@@ -191,6 +191,7 @@ def test_real_digits_are_learned(real_corpora, processes, tmp_path):
     assert summary(tmp_path / "run")["dev"]["wer"] < 0.5
 
 
+@pytest.mark.slow
 def test_chinese_text_trains_and_transcribes(processes, speech, tmp_path):
     rows = [(row.audio, "你好 世界") for row in read_manifests([speech / "train.csv"])]
     manifest = write_manifest(tmp_path / "中文.csv", rows)

@@ -33,6 +33,7 @@ THEIRS = {
     summary_dir wer_log_pattern one_shot_infer""",
     "best": "load load_train load_evaluate",
     "worker": "job_name",
+    "tempo[p=0.1,factor=1~0.5]": "augment",
     "True": """reverse_train reverse_dev reverse_test layer_norm use_warpctc reduce_lr_on_plateau train test early_stop
     force_initialize_learning_rate log_traffic horovod train_cudnn load_cudnn use_cudnn_rnn automatic_mixed_precision
     use_allow_growth export_tflite remove_export use_seq_length log_placement show_progressbar fulltrace""",

@@ -14,21 +14,26 @@ from ps_trainer.tasks.sources import open_run
 
 @pytest.mark.parametrize(
     "settings",
-    [Settings(n_hidden=8), Settings(n_hidden=8, layer_norm=True), Settings(model="bilstm", n_hidden=8)],
-    ids=["deepspeech", "deepspeech with layer_norm", "bilstm"],
+    [
+        Settings(n_hidden=8),
+        Settings(n_hidden=8, layer_norm=True),
+        Settings(model="bilstm", n_hidden=8),
+        Settings(model="conv", n_hidden=8, n_layers=2, frame_stride=4),
+    ],
+    ids=["deepspeech", "deepspeech with layer_norm", "bilstm", "conv"],
 )
 @pytest.mark.parametrize("padding", [0.0, 99.0, np.nan])
 def test_padding_never_changes_an_utterances_output(settings, padding):
     model = MODELS[settings.model](settings, 5)
     weights = initial_weights(model.weight_specs, seed=0)
-    lengths = [30, 12, 1]
+    lengths = [30, 13, 1]
     features = np.random.default_rng(0).normal(size=(34, 3, model.frontend.width)).astype(np.float32)
     for place, length in enumerate(lengths):
         features[length:, place] = padding
     together = model.logits(weights, tf.constant(features), tf.constant(lengths), Mode())
     for place, length in enumerate(lengths):
         alone = model.logits(weights, tf.constant(features[:length, place, None]), tf.constant([length]), Mode())
-        np.testing.assert_allclose(together[:length, place], alone[:, 0], atol=1e-4, equal_nan=False)
+        np.testing.assert_allclose(together[: len(alone), place], alone[:, 0], atol=1e-4, equal_nan=False)
 
 
 def test_deepspeech_clips_its_dense_layers():

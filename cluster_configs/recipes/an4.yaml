@@ -1,0 +1,31 @@
+# Continuous speech from little data: AN4's 36 minutes of spelt names and numbers. docs/benchmarks.md has its result.
+#
+#   ./run-cluster.sh --config cluster_configs/recipes/an4.yaml --checkpoint_dir run --export_dir run/export \
+#     --train_files an4/train.csv --dev_files an4/dev.csv
+format_version: 1
+
+model: conv
+n_hidden: 160
+n_layers: 8
+kernel_size: 9
+feature_win_len: 25
+feature_win_step: 10
+frame_stride: 4
+
+epochs: 100
+train_batch_size: 8
+learning_rate: 0.003
+lr_schedule: cosine
+warmup_epochs: 2
+clip_norm: 5
+weight_decay: 0.05
+dropout_rate: 0.1
+augment:
+  - speed[factor=1~0.1]
+  - tempo[p=0.5,factor=1~0.15]
+  - noise[p=0.3,snr=25~10]
+  - frequency_mask[n=2,size=4~4]
+  - time_mask[per_second=1,size=60~60]
+
+best_by: wer
+average_best: 8
