@@ -20,7 +20,7 @@ from ps_trainer.storage.paths import locate
 
 _NATS_A_DECIBEL = math.log(10) / 10
 _SPEEDS_APART = 0.05  # each speed of each clip takes room in the cache
-_PEAK_DECIBELS = 9.0
+_PEAK_DECIBELS = 15.0  # the median on AN4
 _MOST_MASKED = 0.2  # of a clip, by one mask
 _OF_THE_SOUND = ("tempo", "pitch", "overlay", "noise", "volume", "gain")
 _MASKS = ("frequency_mask", "time_mask")

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -141,7 +142,11 @@ class SpeakerVerification(AudioTask):
             console.say(
                 f"Batches of {size} speakers by {least} clips, from {count:,} speakers{left_out * bool(dropped)}"
             )
-        return corpus
+        # Training sees only a cut of each clip, and that is what its speed is counted in.
+        cut = np.full(len(corpus), self.settings.crop_frames)
+        return replace(
+            corpus, frames=cut, seconds=np.minimum(corpus.seconds, cut * self.settings.feature_win_step / 1000)
+        )
 
     def _embed(self, weights: Arrays, corpus: Corpus, batch_size: int) -> Floats:
         """As `answer` does, in batches."""
