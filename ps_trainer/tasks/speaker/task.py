@@ -143,10 +143,9 @@ class SpeakerVerification(AudioTask):
                 f"Batches of {size} speakers by {least} clips, from {count:,} speakers{left_out * bool(dropped)}"
             )
         # Training sees only a cut of each clip, and that is what its speed is counted in.
-        cut = np.full(len(corpus), self.settings.crop_frames)
-        return replace(
-            corpus, frames=cut, seconds=np.minimum(corpus.seconds, cut * self.settings.feature_win_step / 1000)
-        )
+        frames = np.full(len(corpus), self.settings.crop_frames)
+        seconds = np.minimum(corpus.seconds, frames * self.settings.feature_win_step / 1000)
+        return replace(corpus, frames=frames, seconds=seconds)
 
     def _embed(self, weights: Arrays, corpus: Corpus, batch_size: int) -> Floats:
         """As `answer` does, in batches."""
