@@ -41,7 +41,9 @@ class ConvolutionStack:
 
 def in_time(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """Each channel convolved with its own column of the kernel. The batch stands for an image's width."""
-    return tf.nn.depthwise_conv2d(inputs[None], kernel[:, None, :, None], [1, 1, 1, 1], "SAME")[0]
+    # Indexing would copy the tensor in the backward pass, and these do not.
+    image, filters = tf.expand_dims(inputs, 0), tf.reshape(kernel, [kernel.shape[0], 1, -1, 1])
+    return tf.squeeze(tf.nn.depthwise_conv2d(image, filters, [1, 1, 1, 1], "SAME"), 0)
 
 
 def _peaked(generator: np.random.Generator, shape: tuple[int, ...]) -> Any:
