@@ -32,6 +32,10 @@ def write(root, files):
 COMMON_VOICE = {"clips/a.mp3": 0, "clips/b.mp3": 1}
 KALDI = {"audio/a.wav": 0, "audio/b.wav": 1, "data/x/text": "u2 nan\nu1  one\ttwo\n"}
 LIST = {"a.wav": 0, "b.wav": 1, "lists/x.lst": "u1 ROOT/a.wav 500.0 one two\n\nu2\t../b.wav\t750\tnan\n"}
+ENTRIES = [
+    {"audio_filepath": "a.wav", "more": {"x": '"}'}, "text": "one two"},
+    {"text": "nan", "audio_filepath": "b.wav"},
+]
 LAYOUTS = {
     "Common Voice": ("x.txt", {**COMMON_VOICE, "x.txt": "client_id\tsentence\tpath\n1\tone two\ta.mp3\n1\tnan\tb\n"}),
     "its folder": (".", {**COMMON_VOICE, "train.tsv": "path\tsentence\tage\na.mp3\tone two\nb.mp3\tnan\t\n"}),
@@ -53,6 +57,8 @@ LAYOUTS = {
             '{"audio_filepath": "long.flac", "offset": 0.5, "duration": 0.75, "text": "nan"}\n',
         },
     ),
+    "NeMo as an array": ("x.json", {"a.wav": 0, "b.wav": 1, "x.json": json.dumps(ENTRIES)}),
+    "NeMo indented": ("x.json", {"a.wav": 0, "b.wav": 1, "x.json": f"// mine\n{json.dumps(ENTRIES, indent=2)}"}),
     "wav2letter": ("lists/x.lst", LIST),
     "its flags": ("x.cfg", {**LIST, "x.cfg": "# run\n--datadir=ROOT/lists\n--train=x.lst\n--valid=dev:x.lst\n"}),
     "Kaldi": ("data/x", {**KALDI, "data/x/wav.scp": "u1 audio/a.wav\nu2 ROOT/audio/b.wav\n"}),

@@ -1,4 +1,4 @@
-"""NeMo's manifests: a JSON object on each line."""
+"""NeMo's manifests: a JSON object on each line, or an array of them."""
 
 import json
 import math
@@ -10,9 +10,10 @@ from ps_trainer.data.rows import WHOLE, Part, Row, folder_of, locate_audio, unre
 from ps_trainer.data.transcripts import tidy
 from ps_trainer.errors import BadInput
 from ps_trainer.storage.paths import Location, locate
-from ps_trainer.text_files import text_lines, whole_text
+from ps_trainer.text_files import LONGEST_LINE, text_lines, whole_text
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 
 
 class _Unreadable(Exception):
@@ -20,34 +21,53 @@ class _Unreadable(Exception):
 
 
 def recognises(opening: list[str]) -> bool:
-    return any(re.match(r'[\s\[]*\{.*"audio_file(path|name)"', line) for line in opening)
+    return any(re.match(r'[\s\[]*(\{.*)?"audio_file(path|name)"\s*:', line) for line in opening)
 
 
 def read(path: Location) -> Iterator[Row]:
     folder = folder_of(path)
-    for number, line in enumerate(text_lines(path), 1):
-        if text := line.strip().removeprefix("[").removesuffix("]").removesuffix(","):  # or an array, an object a line
-            try:
-                entry = _entry(text)
-                audio = _string(entry, "audio_filepath", "audio_filename").strip()
-                if not audio:
-                    raise _Unreadable("audio_filepath is missing or empty")
-                text, speaker = tidy(_text(entry, folder)), tidy(_string(entry, "speaker", "label"))
-                yield Row(path, number, locate_audio(folder, audio), text, part=_part(entry), speaker=speaker)
-            except (_Unreadable, BadInput) as problem:
-                yield unreadable_row(path, number, str(problem))
+    for number, text in _records(path):
+        try:
+            entries = _entries(text)
+        except _Unreadable as problem:
+            yield unreadable_row(path, number, str(problem))
+        else:
+            yield from (_row(path, number, entry, folder) for entry in entries)
 
 
-def _entry(text: str) -> dict[str, Any]:
+def _records(path: Location) -> Iterator[tuple[int, str]]:
+    """Each line, or all those of an object that was printed over several, without an array's own marks."""
+    lines = enumerate(text_lines(path), 1)
+    for number, line in lines:
+        text = line.strip().removeprefix("[").lstrip()
+        depth = int(text == "{")
+        while depth > 0 and len(text) <= LONGEST_LINE and (more := next(lines, (0, ""))[1]):
+            marks = _STRING.sub("", more)
+            text, depth = text + more.strip(), depth + marks.count("{") - marks.count("}")
+        if (text := text.removesuffix("]").rstrip().removesuffix(",")) and not text.startswith(("#", "//")):
+            yield number, text
+
+
+def _entries(text: str) -> list[dict[str, Any]]:
     try:
-        entry = json.loads(text, parse_int=str, parse_float=str, parse_constant=str, strict=False)
+        entries = json.loads(f"[{text}]", parse_int=str, parse_float=str, parse_constant=str, strict=False)
     except json.JSONDecodeError as error:
-        raise _Unreadable(f"not JSON, at column {error.colno} ({error.msg}); write one object on each line") from None
+        raise _Unreadable(f"not JSON, at column {error.pos} ({error.msg}); write one object on each line") from None
     except RecursionError:
-        entry = None
-    if not isinstance(entry, dict):
+        entries = [None]
+    if not all(isinstance(entry, dict) for entry in entries):
         raise _Unreadable("not a flat JSON object; write one on each line")
-    return entry
+    return list(entries)
+
+
+def _row(path: Location, number: int, entry: dict[str, Any], folder: Location) -> Row:
+    try:
+        if not (audio := _string(entry, "audio_filepath", "audio_filename").strip()):
+            raise _Unreadable("audio_filepath is missing or empty")
+        text, speaker = tidy(_text(entry, folder)), tidy(_string(entry, "speaker", "label"))
+        return Row(path, number, locate_audio(folder, audio), text, part=_part(entry), speaker=speaker)
+    except (_Unreadable, BadInput) as problem:
+        return unreadable_row(path, number, str(problem))
 
 
 def _string(entry: dict[str, Any], *keys: str) -> str:
