@@ -9,7 +9,7 @@ from harness import PROGRAM, RECIPES, corpus, own_folders, print_table, run, sto
 
 AN4 = corpus("an4")
 # The paper's network, narrowed to train in about the recipe's time.
-GE2E = ["--model=ge2e", "--frame_stride=1", "--n_hidden=128", "--embedding_size=64", "--n_layers=3"]
+GE2E = ["--model=ge2e", "--n_hidden=128", "--embedding_size=64", "--n_layers=3"]
 
 
 def train(recipe: str, flags: list[str], folder: Path) -> dict[str, Any]:

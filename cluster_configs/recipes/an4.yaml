@@ -5,27 +5,29 @@
 format_version: 1
 
 model: conv
-n_hidden: 160
-n_layers: 8
-kernel_size: 9
+n_hidden: 128
+n_layers: 12
+kernel_size: 7
 feature_win_len: 25
 feature_win_step: 10
 frame_stride: 4
 
-epochs: 100
-train_batch_size: 8
-learning_rate: 0.003
+epochs: 200
+train_batch_size: 8  # the number of updates matters more than their noise
+learning_rate: 0.005
 lr_schedule: cosine
 warmup_epochs: 2
+beta2: 0.98
 clip_norm: 5
-weight_decay: 0.05
+weight_decay: 0.1
 dropout_rate: 0.1
 augment:
   - speed[factor=1~0.1]
-  - tempo[p=0.5,factor=1~0.15]
-  - noise[p=0.3,snr=25~10]
+  - tempo[p=0.5,factor=1~0.12]
+  - noise[p=0.2,snr=25~10]
   - frequency_mask[n=2,size=4~4]
-  - time_mask[per_second=1,size=60~60]
+  - time_mask[per_second=1.5,size=50~50]
 
+validation_step: 3
 best_by: wer
-average_best: 8
+average_best: 10

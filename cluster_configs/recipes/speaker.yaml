@@ -6,24 +6,24 @@ format_version: 1
 
 task: speaker
 model: conv
-n_hidden: 96
-n_layers: 3
+n_hidden: 128
+n_layers: 1  # deeper networks learn these few voices by heart
 kernel_size: 5
-frame_stride: 2
-embedding_size: 128
+embedding_size: 256
+feature_win_len: 64  # long enough to resolve the pitch
+feature_win_step: 20
+crop_frames: 60
 
-epochs: 100
+epochs: 200
 train_batch_size: 32  # speakers
 utterances_per_speaker: 3
-crop_frames: 120
 learning_rate: 0.003
 lr_schedule: cosine
 warmup_epochs: 3
-weight_decay: 0.05
-dropout_rate: 0.1
+weight_decay: 0.3
+dropout_rate: 0.2
 augment:
-  - speed[factor=1~0.15]  # each speed of a speaker is as good as another speaker
-  - frequency_mask[p=0.5,n=1,size=3~3]
+  - speed[factor=1~0.2]  # each speed of a speaker is as good as another speaker
 
 validation_step: 5
-average_best: 5
+average_best: 8

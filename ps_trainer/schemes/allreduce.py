@@ -37,7 +37,7 @@ class AllReduce:
             max(_LEAST_PATIENCE_SECONDS, stepper.settings.startup_timeout),
         )
         self._closure = traced(self._train_updates, INTEGER, INTEGERS, NUMBERS, INTEGER)
-        self._read = traced(lambda: [variable.read() for variable in self._copy()])
+        self._read = traced(lambda: [variable.read_value() for variable in self._copy()])
 
         vectors = adam_from(stepper.layout, start)
         write = traced(self._write, *(tf.TensorSpec(vector.shape, vector.dtype) for vector in vectors))
@@ -98,7 +98,7 @@ class AllReduce:
 
             def contribute() -> tuple[tf.Tensor, tf.Tensor]:
                 later = own + len(self._ranks) * stepper.devices
-                gradient = stepper.gradient(tf.cast(copy.weights.read(), stepper.dtype), epoch, own, later)
+                gradient = stepper.gradient(tf.cast(copy.weights.read_value(), stepper.dtype), epoch, own, later)
                 message = tf.reduce_sum(gradient.samples) * tf.concat([gradient.vector, [1.0]], 0)
                 return tf.where(gradient.finite, message, nothing), gradient.report()
 

@@ -130,7 +130,7 @@ class Local:
                 return self._draw(plan, last_turn), tf.concat([rows, report], 0)
 
         def phase(index: tf.Tensor, turn: tf.Tensor, rows: tf.Tensor, pulled: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            weights = copy.adam.weights.read()
+            weights = copy.adam.weights.read_value()
             pushed_by_all = tf.size(plan.batches[: plan.phase_ends[_TRAINING] * self._stepper.devices])
             share = tf.cast(tf.shape(rows)[0] / pushed_by_all, tf.float32)
             # Neither transfer touches a variable that the steps do, so TensorFlow runs them side by side.
@@ -171,7 +171,7 @@ class Local:
         """Returns whether its gradient was finite, and its report."""
         stepper = self._stepper
         own, later = (plan.batches[each * stepper.devices :][: stepper.devices] for each in (turn, turn + plan.abreast))
-        gradient = stepper.gradient(tf.cast(copy.adam.weights.read(), stepper.dtype), plan.epoch, own, later)
+        gradient = stepper.gradient(tf.cast(copy.adam.weights.read_value(), stepper.dtype), plan.epoch, own, later)
 
         def apply() -> None:
             vector = clipped(stepper.settings, gradient.vector, gradient.norm)

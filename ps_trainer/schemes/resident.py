@@ -22,7 +22,7 @@ class Resident:
     def is_set(self) -> tf.Tensor:
         return tf.raw_ops.VarIsInitializedOp(resource=self.handle)
 
-    def read(self) -> tf.Tensor:
+    def read_value(self) -> tf.Tensor:
         return tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self._dtype)
 
     def assign(self, value: Any) -> None:
@@ -30,7 +30,7 @@ class Resident:
 
     def assign_add(self, value: Any) -> tf.Tensor:
         tf.raw_ops.AssignAddVariableOp(resource=self.handle, value=tf.cast(value, self._dtype))
-        return self.read()
+        return self.read_value()
 
 
 def new_name() -> str:

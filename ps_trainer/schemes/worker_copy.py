@@ -24,7 +24,7 @@ class WorkerCopy:
         self._last_round = Resident(f"{name}_round", [], tf.float64)
         # 0 if it also takes the closure of a worker that is away.
         self._rounds_behind = self._round_number - tf.cond(
-            self._last_round.is_set(), self._last_round.read, self._set_up
+            self._last_round.is_set(), self._last_round.read_value, self._set_up
         )
         self.is_current = self._rounds_behind <= 1
         self._last_round.assign(_NO_ROUND)  # for good, if this closure is cut off
@@ -49,7 +49,7 @@ class WorkerCopy:
         def follow() -> tf.Tensor:
             return tf.cond(
                 self._rounds_behind == 1,
-                lambda: keep(self._shared.read() + self._store.last_change(), self._store.message_bytes),
+                lambda: keep(self._shared.read_value() + self._store.last_change(), self._store.message_bytes),
                 lambda: tf.constant(0, tf.int64),
             )
 
@@ -57,13 +57,13 @@ class WorkerCopy:
 
     def merge(self) -> None:
         """Move the copy to the pulled weights, with its unpushed progress unless it has been away."""
-        shared = self._shared.read()
-        self.adam.weights.assign(shared + tf.where(self.is_current, self.adam.weights.read() - self._base.read(), 0.0))
+        shared, unpushed = self._shared.read_value(), self.adam.weights.read_value() - self._base.read_value()
+        self.adam.weights.assign(shared + tf.where(self.is_current, unpushed, 0.0))
         self._base.assign(shared)
 
     def push(self, slot: tf.Tensor, weights: tf.Tensor, share: tf.Tensor) -> None:
         """The progress up to `weights`, an earlier reading of the copy, which may be trained meanwhile."""
-        difference = share * (weights - self._base.read()) + self._remainder.read()
+        difference = share * (weights - self._base.read_value()) + self._remainder.read_value()
         self._remainder.assign(self._store.push(self._round_number, slot, difference))
         self._base.assign(weights)
 

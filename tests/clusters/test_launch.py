@@ -92,6 +92,17 @@ def test_more_gpus_than_tensorflow_sees_are_refused(processes, speech, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["async", "sync", "local", "allreduce"])
+def test_every_scheme_trains_the_conv_model_with_every_aid(processes, speech, tmp_path, scheme):
+    aids = {"weight_decay": 0.1, "accumulation_steps": 2, "clip_norm": 5, "warmup_epochs": 1, "batch_frames": 300}
+    aids |= {"reduce_lr_on_plateau": True, "average_best": 2, "augment": "speed,noise,time_mask", "frame_stride": 2}
+    flags = tiny_flags(speech, model="conv", epochs=6, checkpoint_dir="run", scheme=scheme, **aids)
+    processes.run("launch", "2:2:0", *flags)
+    losses = [event["train_loss"] for event in events(tmp_path / "run", "epoch_end")]
+    assert losses[-1] < 0.8 * losses[0] and summary(tmp_path / "run")["samples"] == 6 * TRAIN_CLIPS
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["async", "sync", "local", "allreduce", "auto"])
 @pytest.mark.parametrize(
     ("model", "precision", "topology"),

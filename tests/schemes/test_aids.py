@@ -12,8 +12,9 @@ def test_accumulated_batches_make_one_step_on_the_joined_batch(speech, scheme):
     assert_close(run.applied_gradient(), run.gradient(run.start, np.concatenate(run.plan[-3:])), 1e-4)
 
 
-def test_weight_decay_shrinks_the_weights_apart_from_adam(speech):
-    run = Run(speech, model="conv", weight_decay=5)
+@pytest.mark.parametrize("scheme", ["async", "sync", "local", "allreduce"])
+def test_weight_decay_shrinks_the_weights_apart_from_adam(speech, scheme):
+    run = Run(speech, scheme=scheme, model="conv", weight_decay=5, local_bits=32)
     run.train(first=BATCHES - 1)
     stepped = run.adam(run.start, run.plan[-1:])
     assert_close(run.scheme.state()[0], {name: stepped[name] - 0.05 * run.start[name] for name in stepped}, 1e-4)
