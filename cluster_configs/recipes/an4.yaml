@@ -12,7 +12,7 @@ feature_win_len: 25
 feature_win_step: 10
 frame_stride: 4
 
-epochs: 200
+epochs: 160
 train_batch_size: 8  # the number of updates matters more than their noise
 learning_rate: 0.005
 lr_schedule: cosine
@@ -28,6 +28,6 @@ augment:
   - frequency_mask[n=2,size=4~4]
   - time_mask[per_second=1.5,size=50~50]
 
-validation_step: 3
+validation_step: 4
 best_by: wer
-average_best: 10
+average_best: 8

@@ -7,6 +7,7 @@ logarithms of the mel bands' power, where a gain is a sum, and independent sound
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +23,12 @@ _NATS_A_DECIBEL = math.log(10) / 10
 _SPEEDS_APART = 0.05  # each speed of each clip takes room in the cache
 _PEAK_DECIBELS = 15.0  # the median on AN4
 _MOST_MASKED = 0.2  # of a clip, by one mask
-_OF_THE_SOUND = ("tempo", "pitch", "overlay", "noise", "volume", "gain")
+_OF_THE_SOUND = ("pitch", "overlay", "noise", "volume", "gain")
 _MASKS = ("frequency_mask", "time_mask")
 
 
 class Draws:
-    """One clip's random choices, at one point of the run."""
+    """A clip's or a batch's random choices, at one point of the run."""
 
     def __init__(self, seed: Sequence[int], share_of_run: float) -> None:
         self.random, self._share_of_run = np.random.default_rng(seed), min(1.0, share_of_run)
@@ -41,6 +42,13 @@ class Draws:
         return max(0, round(self.value(augmentation, key, margin=0.499)))
 
 
+class Stretch(NamedTuple):
+    """What changes a clip's length. It is drawn apart from the rest, so that clips can share it."""
+
+    speed: float
+    tempo: float
+
+
 class Augmenter:
     def __init__(self, forms: Sequence[str], cache: FeatureCache) -> None:
         self._all, self._cache, self._features = list(map(parse, forms)), cache, cache.features
@@ -48,12 +56,18 @@ class Augmenter:
         self._inverse = None if self._basis is None else np.linalg.pinv(self._basis).astype(np.float32)
         self._sources = {each.source: self._usable(each.source) for each in self._all if each.source}
 
-    def speed(self, draws: Draws) -> float:
-        factors = (draws.value(each, "factor", margin=0.499 * _SPEEDS_APART) for each in self._drawn(["speed"], draws))
-        return round(round(math.prod(factors) / _SPEEDS_APART) * _SPEEDS_APART, 2)
+    def stretch(self, draws: Draws) -> Stretch:
+        speeds = (draws.value(each, "factor", margin=0.499 * _SPEEDS_APART) for each in self._drawn(["speed"], draws))
+        speed = round(round(math.prod(speeds) / _SPEEDS_APART) * _SPEEDS_APART, 2)
+        return Stretch(speed, math.prod(draws.value(each, "factor") for each in self._drawn(["tempo"], draws)))
 
-    def augmented(self, row: Row, draws: Draws, speed: float, cut: Callable[[Floats], Floats] | None = None) -> Floats:
-        frames = self._cache.read(row.audio, row.part._replace(speed=speed))
+    def augmented(
+        self, row: Row, draws: Draws, stretch: Stretch, cut: Callable[[Floats], Floats] | None = None
+    ) -> Floats:
+        frames = self._cache.read(row.audio, row.part._replace(speed=stretch.speed))
+        if stretch.tempo != 1:
+            count = max(1, round(len(frames) / stretch.tempo))
+            frames = _read_at(frames, np.linspace(0, len(frames) - 1, count, dtype=np.float32))
         frames = self._features.finish(self._on_bands(frames, _OF_THE_SOUND, draws))
         frames = self._on_bands(cut(frames) if cut else frames, _MASKS, draws)
         for each in self._drawn(("dropout", "add", "multiply"), draws):
@@ -78,10 +92,6 @@ class Augmenter:
 
     def _bands(self, frames: Floats) -> Floats:
         return frames.copy() if self._inverse is None else frames @ self._inverse
-
-    def _tempo(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
-        count = max(1, round(len(bands) / draws.value(each, "factor")))
-        return _read_at(bands, np.linspace(0, len(bands) - 1, count, dtype=np.float32))
 
     def _pitch(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
         lowest, highest = (math.log1p(hertz / 700) for hertz in (20, self._features.framing.sample_rate / 2))

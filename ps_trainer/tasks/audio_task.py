@@ -3,6 +3,7 @@
 A task of your own starts from this class. docs/extending.md shows how.
 """
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, partial
@@ -17,7 +18,7 @@ from ps_trainer.artifacts.state import Arrays
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS, ExportFormat, Settings
 from ps_trainer.data import usability
 from ps_trainer.data.audio import Floats, Framing, load_audio
-from ps_trainer.data.augmentation import Augmenter, Draws
+from ps_trainer.data.augmentation import Augmenter, Draws, Stretch
 from ps_trainer.data.cache import FeatureCache
 from ps_trainer.data.corpus import Corpus, UnusableSet, index_corpus
 from ps_trainer.data.manifest import read_set
@@ -109,7 +110,13 @@ class AudioTask(ABC):
         return training_batches(corpus.frames, size, settings.random_seed, epoch, frame_limit(settings, size))
 
     def collate(self, corpus: Corpus, indices: Indices, epoch: int | None = None) -> Batch:
-        features, lengths = padded([self._clip(corpus, index, epoch) for index in indices.tolist()])
+        if epoch is None or not self.settings.augment:
+            clips = [self._clip(corpus, index) for index in indices.tolist()]
+        else:
+            # Clips of one length would need much more padding if each were stretched by itself.
+            stretch = self.augmenter.stretch(self.draws(epoch, indices))
+            clips = [self._augmented_clip(corpus, index, epoch, stretch) for index in indices.tolist()]
+        features, lengths = padded(clips)
         return features, lengths, *self.targets([corpus.rows[index] for index in indices], lengths)
 
     def losses(self, weights: Weights, batch: tuple[tf.Tensor, ...], mode: Mode) -> tf.Tensor:
@@ -176,21 +183,22 @@ class AudioTask(ABC):
     def augmenter(self) -> Augmenter:
         return Augmenter(self.settings.augment if self.settings.train_files else [], self._cache)
 
-    def draws(self, epoch: int, *keys: int) -> Draws:
-        """The same whichever worker asks, and however often."""
+    def draws(self, epoch: int, clips: int | Indices) -> Draws:
+        """For a clip or a batch. They are the same whichever worker asks, and however often."""
+        keys = [clips] if isinstance(clips, int) else [zlib.crc32(clips.astype("<i8").tobytes()), len(clips)]
         return Draws([self.settings.random_seed, epoch, *keys], epoch / max(1, self.settings.epochs - 1))
 
     @cached_property
     def _cache(self) -> FeatureCache:
         return FeatureCache(self.settings.cache_dir, self.frontend.for_cache(self.framing))
 
-    def _clip(self, corpus: Corpus, index: int, epoch: int | None) -> Floats:
+    def _augmented_clip(self, corpus: Corpus, index: int, epoch: int, stretch: Stretch) -> Floats:
+        frames = self.augmenter.augmented(row := corpus.rows[index], self.draws(epoch, index), stretch)
+        has_become_too_short = self.objection("train", row, len(frames))
+        return self._clip(corpus, index) if has_become_too_short else frames
+
+    def _clip(self, corpus: Corpus, index: int) -> Floats:
         row = corpus.rows[index]
-        if epoch is not None and self.settings.augment:
-            draws = self.draws(epoch, index)
-            frames = self.augmenter.augmented(row, draws, self.augmenter.speed(draws))
-            if not self.objection("train", row, len(frames)):  # it may have become too short
-                return frames
         if len(frames := self._cache.finished(row)) != corpus.frames[index]:
             raise Failure(f"{row.audio} changed during the run. Run the same command again to resume.")
         return frames

@@ -83,6 +83,13 @@ def test_masks_have_their_sizes_and_a_range_moves_over_the_run(tmp_path, clip):
     assert (np.ptp(features(tmp_path, clip, "time_mask[n=1,size=60] noise", "conv"), axis=1) == 0).sum() == 3
 
 
+def test_a_batch_is_stretched_as_one_and_so_needs_no_more_padding(tmp_path):
+    rows = [(write_tone(tmp_path / f"{number}.wav", 2), "a") for number in range(4)]
+    task = create_task(Settings(train_files=[write_manifest(tmp_path / "set.csv", rows)], augment="speed tempo"))
+    lengths = np.array([task.collate(task.corpus("train"), np.arange(4), epoch)[1] for epoch in range(3)])
+    assert not np.ptp(lengths, axis=1).any() and np.ptp(lengths)
+
+
 def test_a_clip_is_never_made_too_short_for_its_text(tmp_path):
     assert len(features(tmp_path, write_tone(tmp_path / "a.wav"), "tempo[factor=2]", text="ab" * 10)) == 24
 

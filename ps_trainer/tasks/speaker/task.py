@@ -1,7 +1,6 @@
 """Speaker verification as a task."""
 
 import math
-import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -71,15 +70,13 @@ class SpeakerVerification(AudioTask):
         """For training, every clip is cut to one random length."""
         if epoch is None:
             return super().collate(corpus, indices)
-        rows, key = [corpus.rows[index] for index in indices], zlib.crc32(indices.astype("<i8").tobytes())
-        draws, numbers = self.draws(epoch, key), speakers.numbered(rows)
+        rows = [corpus.rows[index] for index in indices]
+        draws, numbers = self.draws(epoch, indices), speakers.numbered(rows)
         length = max(1, round(self.settings.crop_frames * (1 + draws.random.uniform(-_CROP_SPREAD, _CROP_SPREAD))))
         # Another speed makes another voice, so all of a speaker's clips in a batch share theirs.
-        speeds = [self.augmenter.speed(draws) for _ in range(numbers.max() + 1)]
+        each = [self.augmenter.stretch(draws) for _ in range(numbers.max() + 1)]
         cut = partial(_cut, length, draws)
-        clips = [
-            self.augmenter.augmented(row, draws, speeds[number], cut) for row, number in zip(rows, numbers, strict=True)
-        ]
+        clips = [self.augmenter.augmented(row, draws, each[at], cut) for row, at in zip(rows, numbers, strict=True)]
         return *padded(clips), numbers
 
     def targets(self, rows: Sequence[Row], lengths: NDArray[np.int32]) -> Batch:
