@@ -8,8 +8,9 @@ from typing import Any
 from harness import PROGRAM, RECIPES, corpus, own_folders, print_table, run, stored, summary
 
 AN4 = corpus("an4")
-# The paper's network, narrowed to train in about the recipe's time.
+# The paper's network, narrowed for this small corpus. At the recipe's rate all its embeddings collapse into one.
 GE2E = ["--model=ge2e", "--n_hidden=128", "--embedding_size=64", "--n_layers=3"]
+GE2E += ["--learning_rate=0.001", "--weight_decay=0.01"]
 
 
 def train(recipe: str, flags: list[str], folder: Path) -> dict[str, Any]:

@@ -78,7 +78,7 @@ def test_a_recipe_leaves_the_data_and_the_scheme_to_its_user(name):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in LAYOUTS else [pytest.mark.slow]) for name in NAMES]
+    "name", [pytest.param(name, marks=[] if name in ("thchs30", "voxceleb") else [pytest.mark.slow]) for name in NAMES]
 )
 def test_a_recipe_trains(processes, speech, tmp_path, name):
     rows = read_manifests([speech / "train.csv"])[:CLIPS]

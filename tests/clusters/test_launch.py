@@ -56,6 +56,7 @@ def test_a_killed_launcher_leaves_nothing(processes, speech, tmp_path):
     assert summary(tmp_path / "run")["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_a_role_outlives_its_tensorflow_process_and_a_killed_ps_command_is_started_again(processes, speech, tmp_path):
     launcher = launch_endless(processes, speech)
     tensorflow_processes(processes, "worker")[0].send_signal(signal.SIGSEGV)
