@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ps_trainer.data.audio import Floats
+from ps_trainer.data.plan import Indices
 
 LONGEST_SECONDS = 30.0
 _SLICES_A_SECOND = 100
 _PAUSE, _MARGIN = 30, 8  # slices
+_SILENCE = -90  # decibels
 
 
 class Piece(NamedTuple):
@@ -36,13 +38,13 @@ def _spans(samples: Floats, rate: int, *, is_last: bool) -> tuple[list[tuple[int
     slices = np.pad(samples, (0, -len(samples) % size)).reshape(-1, size)
     levels = 10 * np.log10(slices.var(axis=1) + 1e-12)
     floor, loud = np.percentile(levels, [5, 99])
-    quiet = max(-90, np.clip(floor + 6, loud - 60, loud - 25))
+    quiet = max(_SILENCE, np.clip(floor + 6, loud - 60, loud - 25))
     sounding = np.flatnonzero(levels > quiet)
     runs = np.split(sounding, np.flatnonzero(np.diff(sounding) > _PAUSE) + 1)
     runs = [run for run in runs if (levels[run] > quiet + 6).any()]  # the others are the noise's own flicker
     if not runs:
         return [], len(samples)
-    spans = [(max(0, int(run[0]) - _MARGIN), min(len(levels), int(run[-1]) + 1 + _MARGIN)) for run in runs]
+    spans = [_with_margins(run, levels) for run in runs]
     used = len(levels)
     if not is_last and runs[-1][-1] >= len(levels) - _PAUSE:
         used = spans.pop()[0]
@@ -50,3 +52,10 @@ def _spans(samples: Floats, rate: int, *, is_last: bool) -> tuple[list[tuple[int
             smooth = np.convolve(levels[len(levels) // 2 :], np.ones(10), "valid")
             spans = [(0, used := len(levels) // 2 + int(smooth.argmin()) + 5)]
     return [(start * size, end * size) for start, end in spans], min(len(samples), used * size)
+
+
+def _with_margins(run: Indices, levels: Floats) -> tuple[int, int]:
+    """But not of digital silence, which no microphone gives and so no model has heard."""
+    start = max(0, int(run[0]) - _MARGIN)
+    heard = start + np.flatnonzero(levels[start : run[-1] + 1 + _MARGIN] > _SILENCE)
+    return int(heard[0]), int(heard[-1]) + 1

@@ -42,10 +42,10 @@ def _without_punctuation(match: re.Match[str]) -> str:
         return mark
     if mark in _APOSTROPHES and before.isalpha() and after.isalpha():
         return "'"
-    return "" if _is_wide(mark) or _is_wide(before) or _is_wide(after) else " "
+    return "" if is_wide(mark) or is_wide(before) or is_wide(after) else " "
 
 
 @cache
-def _is_wide(character: str) -> bool:
+def is_wide(character: str) -> bool:
     """As in Chinese and Japanese, which put no spaces between words."""
     return bool(character) and unicodedata.east_asian_width(character) in "WF" and not "\uac00" <= character <= "\ud7a3"

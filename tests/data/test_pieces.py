@@ -29,3 +29,8 @@ def test_it_cuts_at_pauses_in_noise_but_leaves_a_short_recording_whole():
     samples = noise * np.where(np.arange(len(noise)) % (4 * RATE) < 3 * RATE, 1, 0.01)
     assert [round(piece.start) for piece in cut(samples)] == list(range(0, 100, 4))
     assert [len(piece.samples) for piece in cut(samples[: 20 * RATE])] == [20 * RATE]
+
+
+def test_digital_silence_stays_out_of_the_pieces():
+    samples = np.tile(np.concatenate([np.resize([0.5, -0.5], RATE), np.zeros(RATE)]), 20).astype(np.float32)
+    assert [(piece.start, len(piece.samples)) for piece in cut(samples)] == [(at, RATE) for at in range(0, 40, 2)]

@@ -15,6 +15,7 @@ from ps_trainer.data.alphabet import Alphabet
 from ps_trainer.data.audio import Floats, UnusableAudio, audio_blocks
 from ps_trainer.data.pieces import Piece, pieces
 from ps_trainer.data.plan import batches_by_length
+from ps_trainer.data.transcripts import is_wide
 from ps_trainer.tasks import saving
 from ps_trainer.tasks.asr import ctc
 from ps_trainer.tasks.asr.decoding import Decoding
@@ -44,7 +45,9 @@ class Recogniser:
         metadata = self._model.functions["metadata"]()
         self._rate, self._frame_seconds = int(metadata["sample_rate"]), float(metadata["frame_seconds"])
         self._alphabet = Alphabet(label.decode() for label in metadata["alphabet"].numpy())
-        self._between_words = " " if " " in self._alphabet.labels else ""
+        # A model of isolated words has no space either, but a pause still ends a word.
+        has_no_spaces = " " not in self._alphabet.labels and any(is_wide(label[0]) for label in self._alphabet.labels)
+        self._between_words = "" if has_no_spaces else " "
         path = settings.lm_binary_path
         self._decoding = Decoding(path, self._alphabet.labels, settings, None) if path else None
 
@@ -90,7 +93,7 @@ class Recogniser:
         return self._decoding.search.text(logits) if self._decoding else ctc.greedy_text(logits, self._alphabet.labels)
 
     def _words(self, text: str, logits: Floats, piece: Piece) -> list[Word]:
-        """With no space in the alphabet, each character is a word."""
+        """In a script without spaces, each character is a word."""
         words = text.split() if self._between_words else list(self._alphabet.split(text))
         spelt = [self._alphabet.spell(word) for word in words]
         spans = iter(ctc.align(logits, list(itertools.chain(*spelt)), self._alphabet.spell(self._between_words)))

@@ -43,6 +43,14 @@ def test_an_alignment_follows_the_text_even_where_the_best_labels_do_not():
     assert ctc.align(logits[:3], [1, 1]) == [(0, 1), (2, 3)] and ctc.align(logits, []) == []
 
 
+@pytest.mark.parametrize(("alphabet", "word", "between"), [("-ab", "a", " "), ("丁中文", "中", "")])
+def test_with_no_space_in_the_alphabet_a_pause_parts_words_except_in_chinese(tmp_path, alphabet, word, between):
+    create_task(Settings(model=f"{__name__}:Tones"), {"alphabet": list(alphabet)}).export({}, tmp_path, ())
+    soundfile.write(tmp_path / "long.wav", sound("a " * 40, pause=0.8), 16000)
+    (transcript,) = Recogniser(tmp_path, Settings()).transcribe([f"{tmp_path}/long.wav"], word_times=True)
+    assert transcript.text == between.join([word] * 40) and len(transcript.words) == 40
+
+
 def test_a_long_recording_comes_with_the_times_of_its_words(tmp_path, capsys):
     task = create_task(Settings(model=f"{__name__}:Tones"), {"alphabet": [" ", "a", "b"]})
     description = task.export({}, tmp_path, ())
