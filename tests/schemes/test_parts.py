@@ -74,7 +74,7 @@ def test_the_feed_reads_ahead_and_reads_nothing_twice():
         def plan(self, corpus, epoch):
             return [0, 1, 2]
 
-        def collate(self, corpus, clips):
+        def collate(self, corpus, clips, epoch):
             self.read.append(clips)
             if clips == 2:
                 self.all_read.set()
