@@ -4,6 +4,7 @@ FROM python:3.12-slim AS base
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 WORKDIR /source
 COPY pyproject.toml setup.cfg README.md LICENSE ./
+COPY cluster_configs cluster_configs
 COPY ps_trainer ps_trainer
 RUN pip install ".[gcs,s3,lm]"
 RUN useradd --uid 1000 --create-home trainer && install --directory --owner trainer /workspace

@@ -13,7 +13,7 @@ from ps_trainer.files import atomic_write, write_text
 from ps_trainer.report import console
 from ps_trainer.storage.paths import Location, ObjectPath
 
-_LOCK, _EVENTS = ".lock", "events.jsonl"
+_LOCK, EVENTS = ".lock", "events.jsonl"
 RENEW_SECONDS = 4.0  # Cloud Storage takes one write a second to an object
 _RENEWALS_MISSED = 4
 
@@ -36,7 +36,7 @@ class DiskFolder:
         return True
 
     def append(self, line: bytes) -> None:
-        with self._appending, (self._folder / _EVENTS).open("a+b") as file:
+        with self._appending, (self._folder / EVENTS).open("a+b") as file:
             if file.tell():
                 file.seek(-1, 2)
                 line = line if file.read(1) == b"\n" else b"\n" + line  # a killed run can leave half a line
@@ -68,7 +68,7 @@ class BucketFolder:
         time.sleep(RENEW_SECONDS / 4)  # of two runs that start together, the later write wins
         if _content(self._lock) != mine.encode():
             return False
-        self._lines, self._lines_written = [_content(self._folder / _EVENTS)], 1
+        self._lines, self._lines_written = [_content(self._folder / EVENTS)], 1
         self._renewer.start()
         return True
 
@@ -82,7 +82,7 @@ class BucketFolder:
             self._write_log()
             self._lock.unlink(missing_ok=True)
         except (Failure, OSError) as error:
-            console.warn(f"The last events are not in {self._folder / _EVENTS}: {error}")
+            console.warn(f"The last events are not in {self._folder / EVENTS}: {error}")
 
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
@@ -92,7 +92,7 @@ class BucketFolder:
 
     def _write_log(self) -> None:
         if len(lines := list(self._lines)) > self._lines_written:
-            with atomic_write(self._folder / _EVENTS) as file:
+            with atomic_write(self._folder / EVENTS) as file:
                 file.writelines(lines)
             self._lines_written = len(lines)
 

@@ -1,4 +1,4 @@
-"""A run's folder: its lock, events.jsonl and summary.json."""
+"""A run's folder: its lock, events.jsonl, status.json and summary.json."""
 
 import json
 import time
@@ -8,14 +8,19 @@ from typing import Any, Self
 from ps_trainer import __version__
 from ps_trainer.artifacts.checkpoints import Checkpoints
 from ps_trainer.artifacts.folders import held_folder
-from ps_trainer.artifacts.state import Choice, Progress, Scores
+from ps_trainer.artifacts.state import Choice, Epoch, Progress, Scores
 from ps_trainer.data.corpus import Skipped, UnusableSet
 from ps_trainer.errors import BadInput, Failure, Interrupted, StartAgain
-from ps_trainer.files import write_json
+from ps_trainer.files import atomic_write, write_json
 from ps_trainer.report import console
+from ps_trainer.report.run import ScoreCounts
+from ps_trainer.report.status import Status
+from ps_trainer.report.time_split import TimeSplit
+from ps_trainer.report.verdict import judge
 from ps_trainer.storage.paths import Location
 
 FORMAT_VERSION = 1
+STATUS, SUMMARY = "status.json", "summary.json"
 
 
 class FolderRefused(BadInput):
@@ -33,9 +38,12 @@ class RunRecord:
         self.precision: str | None = None
         self.worker_count = 0
         self.progress = Progress()  # of the latest checkpoint: what has been kept
+        self.history: list[Epoch] = []
+        self.time_split = TimeSplit()
         self.skipped: list[Skipped] = []
         self.scores: dict[str, Scores | None] = {"dev": None, "test": None}
         self.worst: list[dict[str, Any]] = []
+        self.score_counts: ScoreCounts | None = None
         self.calibration: dict[str, Any] = {}
         self.chosen: dict[str, Any] | None = None
         self._held = held_folder(folder)
@@ -61,6 +69,11 @@ class RunRecord:
     def continue_from(self, checkpoints: Checkpoints) -> None:
         if latest := checkpoints.latest:
             self.progress, self.scheme, self.choice = latest.state.progress, latest.state.scheme, latest.state.choice
+            self.history, self.time_split = list(latest.state.history), latest.state.time_split
+
+    def write_status(self, status: Status) -> None:
+        with atomic_write(self.folder / STATUS, durable=False) as file:
+            file.write(json.dumps(status.model_dump(), indent=1).encode())
 
     def run_start(self, settings: dict[str, Any], weights_on: list[str]) -> None:
         versions = {"format_version": FORMAT_VERSION, "version": __version__}
@@ -75,16 +88,17 @@ class RunRecord:
             self.status = "interrupted" if isinstance(error, Interrupted) else "failed"
         if isinstance(error, UnusableSet):
             self.skipped += error.skipped
-        write_json(self.folder / "summary.json", self._summary(str(error) if error else None))
+        write_json(self.folder / SUMMARY, self._summary(str(error) if error else None))
         self.event("run_end", status=self.status)
 
     def _choice(self) -> dict[str, Any] | None:
         return self.choice.model_dump() if self.choice else None
 
     def _summary(self, error: str | None) -> dict[str, Any]:
-        progress = self.progress
+        progress, verdict = self.progress, judge(self.time_split, str(self.scheme))
         return {
             "format_version": FORMAT_VERSION,
+            "time": time.time(),
             "status": self.status,
             "error": error,
             "scheme": self.scheme,
@@ -104,11 +118,14 @@ class RunRecord:
                 }
                 for task in sorted({*range(self.worker_count), *progress.worker_steps})
             ],
+            "time_split": self.time_split.model_dump(),
+            "verdict": verdict.model_dump() if verdict else None,
             "skipped": [row._asdict() for row in self.skipped],
             "checkpoint": self.chosen,
             "calibration": self.calibration,
             **self.scores,
             "worst": self.worst,
+            "score_counts": self.score_counts.model_dump() if self.score_counts else None,
         }
 
 

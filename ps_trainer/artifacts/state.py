@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from ps_trainer.data.audio import Floats
+from ps_trainer.report.time_split import TimeSplit
 
 FORMAT_VERSION = 1
 
@@ -32,6 +33,11 @@ class Progress(BaseModel):
     staleness_max: int = 0
     worker_steps: dict[int, int] = {}
     times_lost: dict[int, int] = {}
+
+    @property
+    def mean_loss(self) -> float | None:
+        loss, samples = self.epoch_loss, self.epoch_samples  # another thread may be resetting them
+        return loss / samples if samples else None
 
     @property
     def ends_epoch(self) -> bool:
@@ -74,6 +80,7 @@ class State(BaseModel):
     plan: str  # what `progress.batch` counts in: the corpus, batch size and seed
     progress: Progress
     history: list[Epoch]
+    time_split: TimeSplit = TimeSplit()
 
     @property
     def validation(self) -> Epoch | None:

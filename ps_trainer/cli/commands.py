@@ -13,15 +13,20 @@ from ps_trainer.config.settings import (
     Group,
     ModelSettings,
     Settings,
+    Stored,
 )
 
 
 class CommandOptions(Group):
     """This command"""
 
-    config: str | None = Field(None, description="A YAML file with these options as keys. Flags and later files win.")
+    config: str | None = Field(
+        None, description="A recipe's name, or a YAML file with these options as keys. Flags and later files win."
+    )
     dry_run: bool = Field(False, description="Print all that would be run or submitted, and start nothing.")
     as_json: bool = Field(False, alias="json", description="Print JSON alone on standard output.")
+    follow: bool = Field(False, description="Go on showing the run until it is over.")
+    output: Stored | None = Field(None, description="The file to write. Without it, report.html in the first folder.")
     word_times: bool = Field(False, description="Give each word's start and end, in seconds.")
     threshold: float | None = Field(None, description="The least cosine of one speaker. Without it, the export's.")
     format: ExportFormat = Field(
@@ -73,6 +78,7 @@ class Command:
     handler: str  # in ps_trainer.cli, and imported only when it runs, so that --help is quick
     option_names: tuple[str, ...]
     positionals: range = range(1)
+    needs: str = "at least one file"  # where positionals are missing
 
     @property
     def options(self) -> dict[str, FieldInfo]:
@@ -160,5 +166,41 @@ COMMANDS = (
         "verifying:verify",
         ("json", "threshold", "config", "export_dir"),
         range(2, 3),
+        "two files",
+    ),
+    Command(
+        "status",
+        "D [OPTIONS]",
+        "Show a run's progress, its tasks and what limits it, and whether it is alive. D is its --checkpoint_dir.",
+        "watching:status",
+        ("json", "follow"),
+        range(1, 2),
+        "a run's folder",
+    ),
+    Command(
+        "report",
+        "D... [OPTIONS]",
+        "Write one HTML page on a run, or one that compares several.",
+        "watching:report",
+        ("output",),
+        _MANY,
+        "a run's folder",
+    ),
+    Command(
+        "examples",
+        "[NAME]",
+        "List the shipped recipes and example clusters, or print one.",
+        "examples:examples",
+        (),
+        range(2),
+    ),
+    Command(
+        "completion",
+        "bash|zsh|fish",
+        'Print a script for tab completion. In bash: eval "$(ps-trainer completion bash)".',
+        "completion:completion",
+        (),
+        range(1, 2),
+        "a shell",
     ),
 )

@@ -93,10 +93,10 @@ _TABLE: dict[str, Fate] = {
     "remove_export?": Unneeded("an export replaces the earlier one's files, and leaves all others alone"),
     "export_version use_seq_length?": Unneeded("the exported graph is the one that the 0.9 clients load"),
     "display_step": Unneeded("each validation shows the dev WER, and --metrics_files scores other sets"),
-    "summary_dir summary_secs log_level show_progressbar? wer_log_pattern": Unneeded(_LOG),
-    "log_placement? fulltrace?": Unneeded(
-        "the log names each task's devices; TF_CPP_MIN_LOG_LEVEL=0 adds TensorFlow's"
-    ),
+    "summary_secs": Unneeded("TensorBoard gets a point at each epoch, and one each minute"),
+    "log_level show_progressbar? wer_log_pattern": Unneeded(_LOG),
+    "log_placement?": Unneeded("the log names each task's devices; TF_CPP_MIN_LOG_LEVEL=0 adds TensorFlow's"),
+    "fulltrace?": Unneeded("--profile_dir records a TensorFlow profile of some steps"),
     "skip_batch_test?": Unneeded("the first batch is always the longest"),
     "logtostderr? alsologtostderr? log_dir v verbosity logger_levels stderrthreshold showprefixforinfo? run_with_pdb? "
     "pdb_post_mortem? pdb? run_with_profiling? profile_file use_cprofile_for_profiling? only_check_args? "
@@ -170,7 +170,7 @@ def reconcile(flags: dict[str, str]) -> dict[str, str]:
 
 
 def table() -> str:
-    """For docs/migrating.md, by scripts/update_flag_table.py."""
+    """For docs/migrating.md, by scripts/update_docs.py."""
     rows: dict[str, list[str]] = {}
     for name, fate in FATES.items():
         match fate:

@@ -35,17 +35,44 @@ def command_help(command: Command) -> str:
     )
 
 
-def _option_row(name: str, option: FieldInfo) -> str:
+def settings_page() -> str:
+    """docs/settings.md, by scripts/update_docs.py."""
+    lines = [
+        "# Settings\n",
+        "Each is a flag, and a key in a YAML file for `--config`. `ps-trainer COMMAND --help` lists its own.",
+        "`scripts/update_docs.py` writes this page from [the schema](../ps_trainer/config/settings.py).",
+    ]
+    groups = {group.__doc__: group.model_fields for group in GROUPS} | {"Flags of single commands": COMMAND_OPTIONS}
+    for heading, options in groups.items():
+        lines += [f"\n## {heading}\n", "| setting | default | meaning |", "| --- | --- | --- |"]
+        for name, option in options.items():
+            flag = f"--{name} {_placeholder(name, option)}".strip().replace("|", "\\|")
+            default = ("on" if option.default else "off") if is_switch(option) else _default(option)
+            lines.append(f"| `{flag}` | {default} | {option.description} |")
+    return "\n".join(lines) + "\n"
+
+
+def choices(option: FieldInfo) -> list[str]:
+    """The values that it lists, though --task and --model take a user's own too."""
+    literals = [kind for kind in (option.annotation, *get_args(option.annotation)) if get_origin(kind) is Literal]
+    return [str(value) for kind in literals for value in get_args(kind)] or list(map(str, option.examples or ()))
+
+
+def _default(option: FieldInfo) -> str:
     default = option.default
-    shown = f"{default:g}" if isinstance(default, float) else default
-    has_default = isinstance(default, int | float | str) and not is_switch(option)
-    return _row(f"--{name} {_placeholder(name, option)}", f"{option.description}{f' [{shown}]' if has_default else ''}")
+    if is_switch(option) or not isinstance(default, int | float | str):
+        return ""
+    return f"{default:g}" if isinstance(default, float) else str(default)
+
+
+def _option_row(name: str, option: FieldInfo) -> str:
+    default = _default(option)
+    return _row(f"--{name} {_placeholder(name, option)}", f"{option.description}{f' [{default}]' if default else ''}")
 
 
 def _placeholder(name: str, option: FieldInfo) -> str:
-    for kind in (option.annotation, *get_args(option.annotation)):
-        if get_origin(kind) is Literal:
-            return "|".join(map(str, get_args(kind)))
+    if not option.examples and choices(option):
+        return "|".join(choices(option))
     by_type: dict[object, str] = {bool: "", int: "N", float: "X", int | None: "N", float | None: "X"}
     by_name = {"files": "FILE,...", "hosts": "HOST:PORT,...", "host": "HOST:PORT", "dir": "DIR", "interface": "NAME"}
     by_name |= {"name": "NAME", "task": "NAME", "model": "NAME", "augment": "NAME[KEY=X,...]"}

@@ -43,8 +43,7 @@ def _run(command: Command, words: list[str]) -> int:
     arguments = parse(words, command.options, command.name)
     if len(arguments.positional) not in command.positionals:
         extra = arguments.positional[command.positionals[-1] :]
-        missing = "Name at least one file" if command.positionals[0] == 1 else "Name two files"
-        problem = f"Unexpected argument {extra[0]!r} (join a list with commas)" if extra else missing
+        problem = f"Unexpected argument {extra[0]!r} (join a list with commas)" if extra else f"Name {command.needs}"
         raise BadInput(f"{problem}. Usage: ps-trainer {command.name} {command.usage}")
     for note in dict.fromkeys(arguments.notes):
         console.write(sys.stderr, f"Note: {note}")

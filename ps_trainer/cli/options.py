@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from pydantic.fields import FieldInfo
 
 from ps_trainer.cli import deepspeech_flags
-from ps_trainer.config import wav2letter_flags
+from ps_trainer.config import shipped, wav2letter_flags
 from ps_trainer.config.flag_files import locate_flag_file, read_flag_file
 from ps_trainer.config.settings import Settings
 from ps_trainer.config.sources import Given, read_yaml, validate
@@ -53,6 +53,8 @@ class Arguments:
     def _given_settings(self) -> dict[str, Given]:
         given: dict[str, Given] = {}
         for path in self.configs:
+            if not os.path.lexists(path):
+                raise BadInput(f"--config: cannot read {path}: there is no such file. {shipped.hint('recipe')}")
             given |= read_yaml(path, Settings.model_fields)
         return given | self.given(Settings.model_fields)
 
@@ -125,7 +127,7 @@ class _Parser:
     def _take(self, name: str, value: str, *, from_file: bool) -> None:
         arguments = self._arguments
         if name == "config":
-            arguments.configs.append(Path(os.path.expanduser(value)))  # noqa: PTH111 (as in the settings)
+            arguments.configs.append(shipped.find("recipe", value))
         elif name == "flagfile":
             self._take_file(locate_flag_file(value))
         elif name == "flagsfile":

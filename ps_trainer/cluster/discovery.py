@@ -11,7 +11,11 @@ from ps_trainer.config.settings import ClusterSettings, Settings
 from ps_trainer.config.sources import Given, validate
 from ps_trainer.errors import BadInput
 
-_VERTEX_FOLDERS = {"checkpoint_dir": "AIP_CHECKPOINT_DIR", "export_dir": "AIP_MODEL_DIR"}
+_VERTEX_FOLDERS = {
+    "checkpoint_dir": "AIP_CHECKPOINT_DIR",
+    "export_dir": "AIP_MODEL_DIR",
+    "summary_dir": "AIP_TENSORBOARD_LOG_DIR",
+}
 
 
 def find_membership(settings: Settings, environment: Mapping[str, str]) -> Membership:

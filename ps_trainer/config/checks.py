@@ -19,6 +19,7 @@ def check_for_worker(settings: Settings) -> None:
     if settings.alphabet_config_path:
         check_files("--alphabet_config_path", [settings.alphabet_config_path])
     check_writable_folder("--cache_dir", settings.cache_dir)
+    check_writable_folder("--profile_dir", settings.profile_dir)
 
 
 def check_for_chief(settings: Settings) -> None:
@@ -26,6 +27,7 @@ def check_for_chief(settings: Settings) -> None:
     check_for_worker(settings)
     check_files("--metrics_files", settings.metrics_files)
     check_for_ending(settings)
+    check_writable_folder("--summary_dir", settings.summary_dir)
     try:
         check_writable_folder("--checkpoint_dir", settings.checkpoint_dir)
     except BadInput as error:

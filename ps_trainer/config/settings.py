@@ -79,6 +79,7 @@ Precision = Literal["float32", "bfloat16", "float16"]
 ExportFormat = Literal["savedmodel", "tflite", "deepspeech"]
 
 LONGEST_RECORDING_SECONDS = 4 * 3600
+_TASKS, _MODELS = ["asr", "speaker"], ["deepspeech", "bilstm", "conv", "ge2e"]
 _DEFAULTS_BY_MODEL = {
     "bilstm": {"n_hidden": 256},
     "conv": {"n_hidden": 256, "n_layers": 10},
@@ -130,11 +131,14 @@ class DataSettings(Group):
 class ModelSettings(Group):
     """Model (a checkpoint resumes only with the same values)"""
 
-    task: Annotated[str, _one_of("asr", "speaker")] = Field(
-        "asr", description="asr (speech recognition), speaker (verification), or your own package.module:factory."
+    task: Annotated[str, _one_of(*_TASKS)] = Field(
+        "asr",
+        examples=_TASKS,
+        description="asr (speech recognition), speaker (verification), or your own package.module:factory.",
     )
-    model: Annotated[str, _one_of("deepspeech", "bilstm", "conv", "ge2e")] = Field(
+    model: Annotated[str, _one_of(*_MODELS)] = Field(
         "deepspeech",
+        examples=_MODELS,
         description="deepspeech, bilstm or conv; for speaker, ge2e or conv. Or your own package.module:factory.",
     )
     n_hidden: int = Field(2048, ge=1, description="Width of the hidden layers; for bilstm and conv 256, and ge2e 768.")
@@ -277,7 +281,7 @@ class EvaluationSettings(Group):
     )
     es_mean_th: float = Field(0.5, ge=0, description="The older rule: a loss this near the others' mean is flat.")
     es_std_th: float = Field(0.5, ge=0, description="The older rule: and their deviation must be below this.")
-    report_count: int = Field(5, ge=0, description="How many of the worst test samples to show.")
+    report_count: int = Field(5, ge=0, description="How many of the worst samples to show.")
     test_output_file: Stored | None = Field(None, description="A JSON file for every test sample's result.")
 
 
@@ -317,6 +321,18 @@ class OutputSettings(Group):
     )
     export_beam_width: int = Field(500, ge=1, le=100_000, description="The beam width that those clients start with.")
     n_steps: int = Field(16, ge=1, le=256, description="How many frames those clients process at a time.")
+
+
+class WatchSettings(Group):
+    """Watching a run"""
+
+    summary_dir: Stored | None = Field(
+        None, description="Where the chief writes for TensorBoard. Without it, tensorboard in --checkpoint_dir."
+    )
+    profile_dir: UserPath | None = Field(
+        None, description="Each worker records a TensorFlow profile here, on its own machine."
+    )
+    profile_steps: int = Field(10, ge=1, le=1000, description="How many steps a profile covers.")
 
 
 class CardSettings(Group):
@@ -362,6 +378,7 @@ class ClusterSettings(Group):
 class Settings(
     ClusterSettings,
     CardSettings,
+    WatchSettings,
     OutputSettings,
     DecoderSettings,
     EvaluationSettings,
@@ -393,6 +410,7 @@ GROUPS: tuple[type[Group], ...] = (
     EvaluationSettings,
     DecoderSettings,
     OutputSettings,
+    WatchSettings,
     CardSettings,
     ClusterSettings,
 )

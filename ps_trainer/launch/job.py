@@ -14,6 +14,7 @@ from ps_trainer.errors import BadInput, Failure
 from ps_trainer.launch.command import SSH_FAILED, RoleCommand
 from ps_trainer.processes import ANOTHER_ROLE_FAILED, LAUNCHER_PID, shell_exit_code, stop_request, stop_signals_held
 from ps_trainer.report import console
+from ps_trainer.report.live import LiveProgress
 
 _POLL_SECONDS = 0.1
 _LEAVING_SECONDS = 2.0  # for the others to leave by themselves after the chief
@@ -155,6 +156,8 @@ def _tell(ssh: subprocess.Popen[bytes], line: bytes) -> None:
 
 
 def _relay(pipe: IO[bytes], stream: TextIO, label: str) -> None:
+    progress = LiveProgress(label)
     with pipe:
         for line in pipe:
-            console.write(stream, line.decode(errors="backslashreplace").rstrip("\n"), label)
+            if not progress.takes(text := line.decode(errors="backslashreplace").rstrip("\n")):
+                console.write(stream, text, label)

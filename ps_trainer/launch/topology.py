@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import get_origin
 
+from ps_trainer.config import shipped
 from ps_trainer.config.sources import Given, read_yaml, validate
 from ps_trainer.errors import BadInput, suggestion
 from ps_trainer.launch.hostfile import is_hostfile, read_hostfile
@@ -24,9 +25,10 @@ def read_topology(argument: str | None) -> Topology:
         }
         given = zip(names.items(), counts.groups(), strict=True)
         return validate(OneHost, {key: Given(value, f"In {argument}, {name}") for (key, name), value in given})
-    if not (path := Path(argument)).is_file():
+    if not (path := shipped.find("cluster", argument)).is_file():
         raise BadInput(
-            f"{argument!r} is neither P:W:G nor a cluster file. For 1 ps, 2 workers and no GPUs, write 1:2:0."
+            f"{argument!r} is neither P:W:G nor a cluster file. For 1 ps, 2 workers and no GPUs, write 1:2:0. "
+            + shipped.hint("cluster")
         )
     return Ssh(hosts=read_hostfile(path)) if is_hostfile(path) else _from_file(path)
 
@@ -35,7 +37,7 @@ def _from_file(path: Path) -> Topology:
     tables = [key for key, field in _FIELDS.items() if get_origin(field.annotation) is dict]
     given = read_yaml(path, {"launcher", "hostfile", *_FIELDS}, tables)
     if not given:
-        raise BadInput(f"{path} sets nothing. Start from an example in cluster_configs/.")
+        raise BadInput(f"{path} sets nothing. Start from one of `ps-trainer examples`.")
     launcher, place = given.pop("launcher", Given("local", ""))
     if not isinstance(launcher, str) or launcher not in LAUNCHERS:
         hint = suggestion(str(launcher), LAUNCHERS)

@@ -4,8 +4,9 @@ import io
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from typing import TextIO
 
 from ps_trainer.errors import Interrupted
@@ -13,6 +14,9 @@ from ps_trainer.errors import Interrupted
 _lock = threading.RLock()
 _prefix = ""
 _output_is_data = False
+_shares_terminal = False  # with a footer, which another process may draw
+_may_draw = True
+_ERASE_BELOW = "\r\x1b[J"
 
 
 def use_utf8() -> None:
@@ -21,10 +25,29 @@ def use_utf8() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
-def label_lines(label: str) -> None:
-    """For a role that shares its terminal with another."""
-    global _prefix
-    _prefix = f"[{label}] "
+def label_lines(label: str, *, is_rank: bool = False) -> None:
+    """For a role that shares its terminal with another. A rank's terminal is one that mpirun or srun copies from."""
+    global _prefix, _may_draw, _shares_terminal
+    _prefix, _may_draw = f"[{label}] ", not is_rank
+    _shares_terminal = can_draw()
+
+
+def can_draw() -> bool:
+    return _may_draw and log_stream().isatty() and os.environ.get("TERM", "dumb") != "dumb"
+
+
+def draw_footer(lines: Sequence[str]) -> None:
+    """The cursor is left above them, so that the next line from any role takes their place."""
+    global _shares_terminal
+    _shares_terminal = True
+    with _lock, suppress(OSError):
+        columns, rows = (
+            known or usual for known, usual in zip(os.get_terminal_size(log_stream().fileno()), (80, 24), strict=True)
+        )
+        shown = [line[: columns - 1] for line in lines[: rows - 2]]
+        back = f"\r\x1b[{len(shown)}A" if shown else ""
+        log_stream().write(_ERASE_BELOW + "".join(f"\n{line}" for line in shown) + back)
+        log_stream().flush()
 
 
 def has_own_terminal() -> bool:
@@ -65,7 +88,8 @@ def explain(problem: BaseException) -> None:
 
 def write(stream: TextIO, message: str, prefix: str = "") -> None:
     with _lock, suppress(OSError):  # a closed pipe, a full disk
-        stream.write("".join(f"{prefix}{line}\n" for line in message.split("\n")))
+        erase = _ERASE_BELOW if _shares_terminal and stream.isatty() else ""
+        stream.write(erase + "".join(f"{prefix}{line}\n" for line in message.split("\n")))
         stream.flush()
 
 
@@ -93,3 +117,18 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def size(byte_count: float) -> str:
+    power = min(4, max(0, len(str(int(byte_count))) - 1) // 3)
+    return f"{byte_count / 1000**power:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def table(rows: Sequence[Sequence[str]], numbers_from: int | None = None) -> list[str]:
+    """Columns from `numbers_from` on are set to the right."""
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    aligns = ["<" if numbers_from is None or place < numbers_from else ">" for place in range(len(widths))]
+    return [
+        "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(row, aligns, widths, strict=False)).rstrip()
+        for row in rows
+    ]

@@ -14,13 +14,18 @@ _activity = ""
 
 
 def activity() -> str:
-    """The latest bar as text. A worker shows it to the chief, which waits as long as it changes."""
+    """The bar that is under way, as text. A worker shows it to the chief, which waits as long as it changes."""
     return _activity
+
+
+def bar(share: float) -> str:
+    return f"[{'#' * int(_WIDTH * share):.<{_WIDTH}}]"
 
 
 @contextmanager
 def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each amount done. The total is None where it is not known."""
+    global _activity
     done = 0
 
     with _live(title, total) if console.has_own_terminal() else _lines(total) as show:
@@ -31,10 +36,11 @@ def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None
             done += amount
             _activity = f"{title}: {done:,}"
             if total:
-                _activity = f"{title} [{'#' * (_WIDTH * done // total):.<{_WIDTH}}] {done:,}/{total:,}"
+                _activity = f"{title} {bar(done / total)} {done:,}/{total:,}"
             show(done)
 
         yield advance
+    _activity = ""
 
 
 @contextmanager

@@ -19,15 +19,20 @@ def describe_parts(parts: Mapping[str, Mapping[str, float | None]]) -> list[str]
     return [f"  {name}: {describe_scores(scores)}" for name, scores in parts.items()]
 
 
+def describe_samples(samples: Sequence[Mapping[str, Any]]) -> list[str]:
+    lines = []
+    for sample in samples:
+        rates = {name: value for name, value in sample.items() if isinstance(value, float)}
+        lines.append(f"  {sample['audio']}: {describe_scores(rates)}")
+        lines += [f"    {name + ':':<12}{value!r}" for name, value in sample.items() if name not in (*rates, "audio")]
+    return lines
+
+
 def describe_test(
     scores: Mapping[str, float | None],
     worst: Sequence[Mapping[str, Any]],
     parts: Mapping[str, Mapping[str, float | None]],
 ) -> str:
-    lines = ["The worst samples:"] if worst else []
-    for sample in worst:
-        rates = {name: value for name, value in sample.items() if isinstance(value, float)}
-        lines.append(f"  {sample['audio']}: {describe_scores(rates)}")
-        lines += [f"    {name + ':':<12}{value!r}" for name, value in sample.items() if name not in (*rates, "audio")]
+    lines = ["The worst samples:", *describe_samples(worst)] if worst else []
     lines.append(f"Test on {console.count(int(scores['samples'] or 0), 'clip')}: {describe_scores(scores)}")
     return "\n".join(lines + describe_parts(parts))

@@ -1,5 +1,6 @@
 """The chief schedules the work, and alone checkpoints, evaluates and exports."""
 
+import shlex
 from contextlib import closing
 from functools import partial
 
@@ -22,12 +23,14 @@ from ps_trainer.roles.attendance import Attendance
 from ps_trainer.roles.ending import Ending
 from ps_trainer.roles.keeper import Keeper
 from ps_trainer.roles.memory import explaining_out_of_memory
+from ps_trainer.roles.monitor import Monitor, own_task
 from ps_trainer.roles.plateaus import why_stalled
 from ps_trainer.roles.roster import Roster
 from ps_trainer.roles.training import Training
 from ps_trainer.roles.worker import start_feeding
 from ps_trainer.schemes import auto
 from ps_trainer.schemes.base import Hardware, Workforce, common_hardware
+from ps_trainer.schemes.feed import Feed
 from ps_trainer.schemes.registry import SCHEMES
 from ps_trainer.schemes.step import Stepper
 from ps_trainer.schemes.workforce import OneProcess, connect
@@ -60,26 +63,42 @@ class Chief:
         self._role = CHIEF if cluster else None
         self._checkpoints = Checkpoints(record.folder)
         record.continue_from(self._checkpoints)
-        self._keeper = Keeper(beginning, self._checkpoints, record, self._evaluate)
+        self._monitor = Monitor(self._settings, record, roster)
+        self._keeper = Keeper(beginning, self._checkpoints, record, self._monitor, self._evaluate)
         self._formats = self._task.prepare_ending(None)
         self._sets: dict[Split, Corpus] = {}
         self._step_seconds: list[float] = []  # of each worker
+        self._own_feed: Feed | None = None  # in one process
+        devices = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+        self._monitor.own_tasks.append(own_task("chief", cluster and cluster.addresses[CHIEF], devices))
 
     def run(self) -> None:
-        self._read_data()
-        hardware = self._gather_workers()
-        workforce, training = self._roster.while_watching(lambda: self._set_up(hardware))
-        with workforce.on_chief():
-            if not self._keeper.has_stalled:
-                with closing(training.snapshots(self._record.progress)) as snapshots:
-                    for snapshot in snapshots:
-                        self._keeper.validate_and_save(snapshot)
-                        if self._keeper.has_stalled:
-                            break
-            stop_request.check()
-            if self._record.progress.epochs < self._settings.epochs and not self._keeper.has_stalled:
-                raise StartAgain("Regrouping, to take in a worker.")
-            self._export_and_test()
+        with self._monitor:
+            self._read_data()
+            hardware = self._gather_workers()
+            self._introduce()
+            workforce, training = self._roster.while_watching(lambda: self._set_up(hardware))
+            with workforce.on_chief():
+                if not self._is_done():
+                    self._train(training)
+                self._export_and_test()
+
+    def _train(self, training: Training) -> None:
+        self._monitor.follow(training)
+        with closing(training.snapshots()) as snapshots:
+            for snapshot in snapshots:
+                self._keeper.validate_and_save(snapshot)
+                if self._keeper.has_stalled:
+                    break
+        if not self._is_done() and not stop_request.signal:
+            raise StartAgain("Regrouping, to take in a worker.")
+        if self._own_feed:
+            self._own_feed.close()
+        self._monitor.end_training()
+        stop_request.check()
+
+    def _is_done(self) -> bool:
+        return self._record.progress.epochs >= self._settings.epochs or self._keeper.has_stalled
 
     def _read_data(self) -> None:
         splits: tuple[Split, ...] = ("train", "dev", "metrics", "test")
@@ -92,8 +111,12 @@ class Chief:
         """Narrows the cluster to the tasks that are there. Returns what all the workers can compute on."""
         if not self._cluster:
             self._roster.attendance.mark(0, "present")
+            self._record.event("worker_joined", task=0)
             self._record.worker_count = 1
-            return start_feeding(self._settings, self._task, self._sets["train"], index=0)[1]
+            self._own_feed, hardware = start_feeding(self._settings, self._task, self._sets["train"], index=0)
+            self._monitor.own_tasks.append(own_task("worker", None, hardware.label))
+            return hardware
+        self._monitor.activity = "waiting for the other tasks"
         self._record.worker_count = len(self._cluster.roles("worker"))
         if not self._cluster.is_loopback and self._roster.attendance.is_blank:
             console.say(
@@ -110,6 +133,14 @@ class Chief:
             tell = console.say if {(other.kind, other.devices) for other in each} == {("CPU", 1)} else console.warn
             tell(f"The workers' devices differ, so each uses {hardware}: {'; '.join(map(str, each))}.")
         return hardware
+
+    def _introduce(self) -> None:
+        self._monitor.introduce_tasks()
+        sizes = (
+            f"{split} {console.count(len(corpus), 'clip')} ({console.duration(corpus.seconds.sum())})"
+            for split, corpus in self._sets.items()
+        )
+        console.say(f"Data: {', '.join(sizes)}")
 
     def _set_up(self, hardware: Hardware) -> tuple[Workforce, Training]:
         workforce = self._connect(self._cluster, hardware) if self._cluster else OneProcess(hardware)
@@ -138,7 +169,17 @@ class Chief:
             f"learning rate {settings.learning_rate:g}"
         )
         record.run_start(self._settings.model_dump(mode="json"), scheme.weights_on)
-        return Training(settings, self._task, corpus, scheme, workforce, self._roster, partial(self._set_rate, stepper))
+        return Training(
+            settings,
+            self._task,
+            corpus,
+            scheme,
+            workforce,
+            self._roster,
+            self._monitor.stopwatch,
+            record.progress,
+            partial(self._set_rate, stepper),
+        )
 
     def _set_rate(self, stepper: Stepper, epoch: int) -> None:
         if (factor := self._keeper.rate_factor(epoch)) != stepper.rate_factor:
@@ -183,16 +224,19 @@ class Chief:
         else:
             console.say(f"The weights to use: {choice}")
         if "dev" in self._sets:
-            record.scores["dev"] = scores = self._evaluate(choice.weights, "dev").scores
+            result = self._evaluate(choice.weights, "dev")
+            record.scores["dev"], record.worst, record.score_counts = result.scores, result.worst, result.score_counts
             if ending.calibration or settings.average_best > 1:
-                console.say(f"Dev: {describe_scores(scores)}")
+                console.say(f"Dev: {describe_scores(result.scores)}")
         if "test" in self._sets:
             with explaining_out_of_memory(self._role, settings, "test_batch_size"):
                 result = ending.test(self._sets["test"])
-            record.scores["test"], record.worst = result.scores, result.worst
+            record.scores["test"], record.worst, record.score_counts = result.scores, result.worst, result.score_counts
             record.event("test", **result.scores, files=result.parts)
+            self._monitor.scored("test", record.progress.steps, result.scores, result.worst)
             console.say(describe_test(result.scores, result.worst, result.parts))
         ending.show_one_clip()
+        console.say(f"For a page on this run: ps-trainer report {shlex.quote(str(record.folder))}")
 
     def _evaluate(self, weights: Arrays, split: Split) -> Evaluation:
         with explaining_out_of_memory(self._role, self._settings, "dev_batch_size"):

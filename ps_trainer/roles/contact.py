@@ -10,6 +10,7 @@ from ps_trainer.cluster.ports import NOTHING_LISTENS, resolved, why_unreachable
 from ps_trainer.cluster.spec import Cluster, Role
 from ps_trainer.errors import BadInput, Failure
 from ps_trainer.processes import in_background, stop_request
+from ps_trainer.report.status import TaskStatus
 from ps_trainer.roles.agreement import disagreement
 from ps_trainer.roles.mailbox import THIS_PROCESS, Beat, Card, Mailbox
 
@@ -26,6 +27,7 @@ class Contact(threading.Thread):
         super().__init__(name=cluster.name(role), daemon=True)
         self.role = role
         self.card: Card | None = None
+        self.steps = 0  # of the run, to tell the task
         self.progressed_at = self._answered_at = time.monotonic()
         self._address = self._resolved = cluster.addresses[role]
         self._mailbox: Mailbox | None = None
@@ -40,6 +42,15 @@ class Contact(threading.Thread):
     @property
     def state(self) -> str:
         return self._problem or (self.card and self.card.message) or "starting"
+
+    @property
+    def status(self) -> TaskStatus:
+        card = self.card
+        devices = card.hardware.label if card and card.hardware else "CPU" if self.role.job == "ps" else ""
+        state = "ready" if self.ready_card else self.state
+        return TaskStatus(
+            job=self.role.job, task=self.role.index, address=str(self._address), devices=devices, state=state
+        )
 
     @property
     def ready_card(self) -> Card | None:
@@ -77,7 +88,8 @@ class Contact(threading.Thread):
 
     def run(self) -> None:
         while self._last_word is None:
-            self._problem = self._exchange(Beat(time=time.time(), stopping=stop_request.signal is not None))
+            beat = Beat(time=time.time(), stopping=stop_request.signal is not None, steps=self.steps)
+            self._problem = self._exchange(beat)
             self._woken.wait(_BEAT_SECONDS if self.ready_card else _BEAT_SECONDS / 4)
         while self._exchange(self._last_word) and self.card and self._is_worth_waiting_for(self._last_word):
             time.sleep(_BEAT_SECONDS / 4)

@@ -13,6 +13,7 @@ from ps_trainer.data.rows import Split
 from ps_trainer.files import write_text
 from ps_trainer.report import console
 from ps_trainer.report.results import describe_parts, describe_scores
+from ps_trainer.roles.monitor import Monitor
 from ps_trainer.roles.plateaus import has_stalled, rate_factor
 from ps_trainer.tasks.base import Evaluation
 from ps_trainer.tasks.sources import Beginning
@@ -26,11 +27,12 @@ class Keeper:
         beginning: Beginning,
         checkpoints: Checkpoints,
         record: RunRecord,
+        monitor: Monitor,
         evaluate: Callable[[Arrays, Split], Evaluation],
     ) -> None:
         self._settings, self._task, self._beginning = beginning.settings, beginning.task, beginning
         self._checkpoints, self._record, self._evaluate = checkpoints, record, evaluate
-        self._history: list[Epoch] = []
+        self._monitor, self._stopwatch = monitor, monitor.stopwatch
         self._plan = ""
         self._dev_digest: str | None = None
         self._epoch_began = Progress()
@@ -41,11 +43,11 @@ class Keeper:
 
     @property
     def has_stalled(self) -> bool:
-        return has_stalled(self._settings, self._history)
+        return has_stalled(self._settings, self._record.history)
 
     def rate_factor(self, epoch: int) -> float:
         """For an epoch, counted from 0. The one before it may still be in validation, so that has no say yet."""
-        return rate_factor(self._settings, self._history[: max(0, epoch - 1)])
+        return rate_factor(self._settings, self._record.history[: max(0, epoch - 1)])
 
     def restore(self, train: Corpus, dev: Corpus | None) -> Snapshot:
         """Where training starts: the newest whole checkpoint, or new weights."""
@@ -64,8 +66,8 @@ class Keeper:
         console.say(f"Resuming from {path} ({state.progress.place})")
         if given := [f"--{name}" for name in _FOR_A_NEW_RUN if name in settings.model_fields_set]:
             console.say(f"Only a new run uses {' and '.join(given)}. For one, give another --checkpoint_dir.")
-        self._history = list(state.history)
-        if len(self._history) < state.progress.epochs:
+        self._record.history = list(state.history)
+        if len(self._record.history) < state.progress.epochs:
             self.validate_and_save(snapshot)  # the last run stopped before it had validated this epoch
         progress = state.progress.model_copy(deep=True)
         if progress.batch and state.plan != self._plan:
@@ -76,7 +78,7 @@ class Keeper:
 
     def validate_and_save(self, snapshot: Snapshot) -> None:
         try:
-            if len(self._history) < snapshot.progress.epochs:
+            if len(self._record.history) < snapshot.progress.epochs:
                 self._end_epoch(snapshot)
         finally:
             self._save(snapshot)  # even if validation fails or is interrupted
@@ -85,21 +87,25 @@ class Keeper:
         progress, began = snapshot.progress, self._epoch_began
         step = self._settings.validation_step
         is_due = step > 0 and progress.epochs % step == 0
-        dev = self._evaluate(snapshot.weights, "dev") if is_due and self._dev_digest else None
-        metrics = self._evaluate(snapshot.weights, "metrics") if is_due and self._settings.metrics_files else None
+        with self._stopwatch.chief_at("evaluation"):
+            dev = self._evaluate(snapshot.weights, "dev") if is_due and self._dev_digest else None
+            metrics = self._evaluate(snapshot.weights, "metrics") if is_due and self._settings.metrics_files else None
         epoch = Epoch(
             epoch=progress.epochs,
-            train_loss=progress.epoch_loss / progress.epoch_samples if progress.epoch_samples else None,
+            train_loss=progress.mean_loss,
             dev=dev.scores if dev else None,
             dev_digest=self._dev_digest,
         )
-        self._history.append(epoch)
+        self._record.history.append(epoch)
         self._epoch_began = progress
-        totals = progress.model_dump(include={"steps", "samples", "audio_seconds", "training_seconds"})
+        totals = progress.model_dump(include={"steps", "samples", "audio_seconds", "training_seconds", "wire_bytes"})
         files = dict(dev.parts if dev else {})
         if metrics:
             files |= metrics.parts or {str(self._settings.metrics_files[0]): metrics.scores}
         self._record.event("epoch_end", **epoch.model_dump(exclude={"dev_digest"}), files=files, **totals)
+        self._monitor.scored("train", progress.steps, {"loss": epoch.train_loss, "epoch": epoch.epoch})
+        if dev:
+            self._monitor.scored("dev", progress.steps, dev.scores, dev.worst)
         speed = (progress.audio_seconds - began.audio_seconds) / (progress.training_seconds - began.training_seconds)
         parts = [
             f"train {describe_scores({'loss': epoch.train_loss}) or 'loss not finite'}",
@@ -121,12 +127,15 @@ class Keeper:
             choice=self._record.choice,
             plan=self._plan,
             progress=progress,
-            history=list(self._history),
+            history=list(self._record.history),
+            time_split=self._stopwatch.split(),
         )
-        path = self._checkpoints.save(state, snapshot, keep=self._settings.max_to_keep)
+        with self._stopwatch.chief_at("checkpoints"):
+            path = self._checkpoints.save(state, snapshot, keep=self._settings.max_to_keep)
+        self._record.time_split = self._stopwatch.split()
         self._record.progress = progress
         self._record.event("checkpoint", file=path.name, step=progress.steps, seconds=time.monotonic() - began)
-        if not state.progress.ends_epoch or len(self._history) < progress.epochs:
+        if not state.progress.ends_epoch or len(self._record.history) < progress.epochs:
             console.say(f"Saved {path} ({progress.place})")
 
     def _check_same_model(self, stored: State) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from ps_trainer.cluster.spec import Role
 from ps_trainer.errors import StartAgain
+from ps_trainer.roles.load import Load
 from ps_trainer.schemes.base import Hardware
 
 THIS_PROCESS = secrets.token_hex(8)  # each role's process imports this module for itself
@@ -26,6 +27,7 @@ class Card(BaseModel):
     terms: dict[str, Any] = {}  # what must equal the chief's
     hardware: Hardware | None = None
     step_seconds: float | None = None  # timed for --scheme auto
+    load: Load | None = None  # of a ps
     findings: list[dict[str, str]] = []  # for the doctor
 
 
@@ -35,6 +37,7 @@ class Beat(BaseModel):
     chief: str | None = None  # its process
     time: float = 0.0  # only ever compared with the one before, so clocks need not agree
     stopping: bool = False
+    steps: int = 0  # of the whole run
     exit_code: int | None = None  # set when the task's process is to end
     reason: str = ""
 

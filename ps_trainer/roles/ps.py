@@ -1,11 +1,19 @@
 """A parameter server holds the variables that the chief places on it. It reads no data."""
 
+import time
+
 from ps_trainer.cluster.spec import Cluster, Role
 from ps_trainer.config.settings import Settings
+from ps_trainer.report import console
 from ps_trainer.roles.agreement import version_terms
 from ps_trainer.roles.mailbox import Card
 from ps_trainer.roles.server import serve
 
 
 def run_ps(role: Role, cluster: Cluster, settings: Settings) -> int:
-    return serve(role, cluster, settings, lambda: Card(state="ready", terms=version_terms()))
+    def work_done(steps: int) -> str:
+        if settings.scheme == "allreduce":
+            return "Standing idle, since allreduce uses no ps"
+        return f"Serving the weights at step {steps:,} of the run, after {console.duration(time.process_time())} of CPU"
+
+    return serve(role, cluster, settings, lambda: Card(state="ready", terms=version_terms()), work_done)

@@ -18,8 +18,10 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.errors import Failure, StartAgain, exit_code_of
 from ps_trainer.processes import Result, in_background, stop_request
 from ps_trainer.report import console
+from ps_trainer.report.status import TaskStatus
 from ps_trainer.roles.attendance import Attendance
 from ps_trainer.roles.contact import SILENT_SECONDS, Contact, dismiss_all
+from ps_trainer.roles.load import Load
 from ps_trainer.roles.mailbox import Beat, Card
 
 _POLL_SECONDS = 0.1
@@ -58,6 +60,25 @@ class Roster:
 
     def workers_present(self) -> int:
         return max(1, sum(contact.role.job == "worker" for contact in self._members) - len(self._lost))
+
+    def absent_workers(self) -> set[int]:
+        return {contact.role.index for contact in list(self._lost) if contact.role.job == "worker"}
+
+    def ps_loads(self) -> dict[int, Load]:
+        return {contact.role.index: card.load for contact in self._contacts if (card := contact.card) and card.load}
+
+    def task_statuses(self) -> list[TaskStatus]:
+        statuses = [contact.status for contact in self._contacts]
+        for contact, status in zip(self._contacts, statuses, strict=True):
+            if contact in self._lost:
+                status.state = f"lost: {contact.state}"
+            elif not self._is_setting_up and contact not in self._members:
+                status.state = f"absent: {contact.state}"
+        return statuses
+
+    def announce(self, steps: int) -> None:
+        for contact in self._contacts:
+            contact.steps = steps
 
     def gather(self, terms: dict[str, Any]) -> dict[Role, Card]:
         """Wait for each task while it makes progress. Returns every ps, and the workers that are there."""

@@ -14,18 +14,29 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.errors import Failure, Interrupted, StartAgain, exit_code_of
 from ps_trainer.processes import LAUNCHER_PID, stop_request
 from ps_trainer.report import console, progress
+from ps_trainer.roles.load import own_load
 from ps_trainer.roles.mailbox import THIS_PROCESS, Beat, Card, Mailbox
 
 _POLL_SECONDS = 0.25
 _REMINDER_SECONDS = 15.0
+_WORK_LINE_SECONDS = 60.0
 _DESERTED_SECONDS = 4.0
 _STUCK_SECONDS = 15.0  # by which time the chief has taken this task for lost
 _SIGNAL_GRACE_SECONDS = 3.0  # for the chief to say that it got the signal too
 _FAILURE_GRACE_SECONDS = 15.0  # for the chief to read why this task failed
 
 
-def serve(role: Role, cluster: Cluster, settings: Settings, prepare: Callable[[], Card]) -> int:
-    """Returns the run's exit code. The server answers while `prepare` runs, so a slow start is not a silent one."""
+def serve(
+    role: Role,
+    cluster: Cluster,
+    settings: Settings,
+    prepare: Callable[[], Card],
+    work_done: Callable[[int], str] | None = None,
+) -> int:
+    """Returns the run's exit code. The server answers while `prepare` runs, so a slow start is not a silent one.
+
+    `work_done` words this task's part in so many steps of the run.
+    """
     address = cluster.addresses[role]
     server = _start_server(role, cluster, settings)
     confine_if_local(cluster, role)
@@ -34,7 +45,8 @@ def serve(role: Role, cluster: Cluster, settings: Settings, prepare: Callable[[]
     if CHIEF not in cluster.addresses and Role("worker") in cluster.addresses:
         chief = f"chief, run by {cluster.name(Role('worker'))}"
     preparation = ThreadPoolExecutor(1).submit(prepare)
-    verdict = _await_verdict(Mailbox(role, server.target), preparation, chief, settings.startup_timeout)
+    log = _Log(chief, work_done)
+    verdict = _await_verdict(role, Mailbox(role, server.target), preparation, log, settings.startup_timeout)
     if verdict.asks_for_restart:
         raise StartAgain(verdict.reason)
     if verdict.reason and LAUNCHER_PID not in os.environ:  # a launcher shows the chief's own words
@@ -73,8 +85,24 @@ class _OwnLine:
         return self._mailbox.beat()
 
 
-def _await_verdict(mailbox: Mailbox, preparation: Future[Card], chief: str, timeout: float) -> Beat:
-    beat, own_line = Beat(), _OwnLine(mailbox)
+class _Log:
+    """A line when this task joins, and one now and then."""
+
+    def __init__(self, chief: str, work_done: Callable[[int], str] | None) -> None:
+        self.chief, self._work_done = chief, work_done
+        self._due_at: float | None = None
+
+    def heard(self, beat: Beat) -> None:
+        if self._work_done and self._due_at is None:
+            self._due_at = time.monotonic() + _WORK_LINE_SECONDS / 4
+            console.say(f"Joined the {self.chief}")
+        elif self._work_done and beat.steps and time.monotonic() > (self._due_at or 0):
+            self._due_at = time.monotonic() + _WORK_LINE_SECONDS
+            console.say(self._work_done(beat.steps))
+
+
+def _await_verdict(role: Role, mailbox: Mailbox, preparation: Future[Card], log: _Log, timeout: float) -> Beat:
+    beat, own_line, chief = Beat(), _OwnLine(mailbox), log.chief
     silence = failed_for = reminded_after = stuck_for = 0.0
     while beat.exit_code is None:
         error = preparation.exception() if preparation.done() else None
@@ -95,7 +123,7 @@ def _await_verdict(mailbox: Mailbox, preparation: Future[Card], chief: str, time
         began = time.monotonic()
         time.sleep(_POLL_SECONDS)
         standing = {"process": THIS_PROCESS, "chief": beat.chief, "deserted": silence > _DESERTED_SECONDS}
-        answer = own_line.exchange(_card(preparation).model_copy(update=standing))
+        answer = own_line.exchange(_card(role, preparation).model_copy(update=standing))
         latest = answer or beat  # a busy server is not a reason to leave
         seconds = min(1.0, time.monotonic() - began)  # any more is this process's own suspension
         stuck_for = stuck_for + seconds if answer is None and beat.chief and preparation.done() else 0.0
@@ -106,12 +134,14 @@ def _await_verdict(mailbox: Mailbox, preparation: Future[Card], chief: str, time
             raise StartAgain("A new chief has taken over.")  # which frees all that the last one left here
         if latest != beat:
             beat, silence, reminded_after = latest, 0.0, 0.0
+            if beat.exit_code is None and preparation.done() and not error:
+                log.heard(beat)
     return beat
 
 
-def _card(preparation: Future[Card]) -> Card:
+def _card(role: Role, preparation: Future[Card]) -> Card:
     if not preparation.done():
         return Card(message=progress.activity())
     if error := preparation.exception():
         return Card(state="failed", message=str(error), exit_code=exit_code_of(error))
-    return preparation.result()
+    return preparation.result().model_copy(update={"load": own_load() if role.job == "ps" else None})

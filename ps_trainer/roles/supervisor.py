@@ -155,7 +155,7 @@ def _live(role: Role, membership: Membership, settings: Settings, attendance: At
     try:
         threading.Thread(target=die_with, args=(parent,), daemon=True).start()
         if len(membership.roles) > 1 or membership.is_rank:
-            console.label_lines(str(role))
+            console.label_lines(str(role), is_rank=membership.is_rank)
         if membership.share and role.job != "ps":
             os.environ.update(membership.share.variables(os.environ))
         exit_code = _run_role(role, membership.cluster, settings, attendance)

@@ -14,15 +14,14 @@ from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import Indices
 from ps_trainer.errors import Failure
 from ps_trainer.processes import stop_request
-from ps_trainer.report import console
 from ps_trainer.roles.roster import Roster
+from ps_trainer.roles.stopwatch import Stopwatch
 from ps_trainer.schemes.base import Scheme, Step, Workforce
 from ps_trainer.schemes.feed import feed_failure
 from ps_trainer.schemes.workforce import OneProcess
 from ps_trainer.tasks.base import Task
 
 _POLL_SECONDS = 0.25
-_LINE_SECONDS = 30.0
 _MOST_DISCARDED_IN_A_ROW = 25
 
 
@@ -35,22 +34,26 @@ class Training:
         scheme: Scheme,
         workforce: Workforce,
         roster: Roster,
+        stopwatch: Stopwatch,
+        start: Progress,
         before_epoch: Callable[[int], None],
     ) -> None:
-        self._before_epoch = before_epoch
+        self._stopwatch, self._before_epoch = stopwatch, before_epoch
+        self.progress = start.model_copy(deep=True)
+        self.batches, self.batches_done = len(task.plan(corpus, 0)), start.batch  # of an epoch
         self._settings, self._task, self._corpus = settings, task, corpus
         self._scheme, self._workforce, self._roster = scheme, workforce, roster
         self._outbox: queue.Queue[Snapshot | BaseException | None] = queue.Queue()
         self._chief_is_free = threading.Event()
         self._chief_is_free.set()
         self._abandoned = False
-        self._saved_at = self._printed_at = time.monotonic()
+        self._saved_at = time.monotonic()
         self._discarded_in_a_row = self._counted_bytes = 0
 
-    def snapshots(self, start: Progress) -> Generator[Snapshot, None, None]:
+    def snapshots(self) -> Generator[Snapshot, None, None]:
         """One at each epoch's end, every --checkpoint_secs, and before a stop. Training goes on meanwhile."""
-        self._roster.attendance.start_counting(start.live_worker_seconds, start.times_lost)
-        thread = threading.Thread(target=self._run, args=(start.model_copy(deep=True),), daemon=True)
+        self._roster.attendance.start_counting(self.progress.live_worker_seconds, self.progress.times_lost)
+        thread = threading.Thread(target=self._run, args=(self.progress,), daemon=True)
         thread.start()
         try:
             while snapshot := self._next():
@@ -60,6 +63,14 @@ class Training:
         finally:
             self._abandoned = True
             self._chief_is_free.set()
+            self._stopwatch.stop()
+
+    def seconds_left(self, audio_seconds_per_second: float) -> float | None:
+        progress = self.progress
+        if not (audio_seconds_per_second and progress.steps):
+            return None
+        batches = max(0, (self._settings.epochs - progress.epochs) * self.batches - self.batches_done)
+        return batches * progress.audio_seconds / progress.steps / audio_seconds_per_second
 
     def _next(self) -> Snapshot | None:
         while True:
@@ -102,29 +113,36 @@ class Training:
         )
         if progress.batch == len(plan):
             progress.epochs, progress.batch = progress.epochs + 1, 0
-        self._chief_is_free.wait()
+        self.batches_done = progress.batch
+        if progress.epochs == self._settings.epochs:
+            self._stopwatch.stop()
+        with self._stopwatch.workers_idle(for_snapshot=False):
+            self._chief_is_free.wait()
         progress.training_seconds += time.monotonic() - began
         progress.live_worker_seconds, progress.times_lost = self._roster.attendance.totals()
         return progress.steps > steps_before
 
     def _hand_over(self, progress: Progress) -> None:
-        weights, optimiser = self._scheme.state()
-        arrays = [*weights.values(), *optimiser.values()]
-        if not all(np.isfinite(array).all() for array in arrays):
-            raise self._diverged(progress)
+        with self._stopwatch.chief_at("checkpoints"), self._stopwatch.workers_idle(for_snapshot=True):
+            weights, optimiser = self._scheme.state()
+            if not all(np.isfinite(array).all() for array in (*weights.values(), *optimiser.values())):
+                raise self._diverged(progress)
         if not isinstance(self._workforce, OneProcess):
             progress.wire_bytes += self._scheme.moved_bytes - self._counted_bytes
             self._counted_bytes = self._scheme.moved_bytes
         self._chief_is_free.clear()
-        self._saved_at = self._printed_at = time.monotonic()
+        self._saved_at = time.monotonic()
         self._outbox.put(Snapshot(weights, optimiser, progress.model_copy(deep=True)))
 
     def _count(self, progress: Progress, plan: list[Indices], step: Step) -> None:
         self._roster.saw_step_from(step.worker)
+        audio_seconds = float(self._corpus.seconds[plan[step.batch]].sum())
+        self._stopwatch.count(step, audio_seconds)
+        self.batches_done += 1
         progress.steps += 1
         progress.steps_beside_idle += step.beside_idle
         progress.samples += step.samples
-        progress.audio_seconds += float(self._corpus.seconds[plan[step.batch]].sum())
+        progress.audio_seconds += audio_seconds
         progress.staleness_sum += step.staleness
         progress.staleness_max = max(progress.staleness_max, step.staleness)
         progress.worker_steps[step.worker] = progress.worker_steps.get(step.worker, 0) + 1
@@ -139,10 +157,6 @@ class Training:
             in_a_step = self._workforce.hardware.devices * self._settings.accumulation_steps
             if self._discarded_in_a_row >= _MOST_DISCARDED_IN_A_ROW * in_a_step:
                 raise self._diverged(progress)
-        if time.monotonic() - self._printed_at > _LINE_SECONDS and progress.epoch_samples:
-            self._printed_at = time.monotonic()
-            loss = progress.epoch_loss / progress.epoch_samples
-            console.say(f"Epoch {progress.epochs + 1}, batch {step.batch + 1:,} of {len(plan):,}: loss {loss:.3f}")
 
     def _diverged(self, progress: Progress) -> Failure:
         return Failure(

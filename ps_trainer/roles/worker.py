@@ -11,6 +11,7 @@ from ps_trainer.roles.server import serve
 from ps_trainer.schemes.base import Hardware
 from ps_trainer.schemes.feed import Feed, hold_requests
 from ps_trainer.schemes.precision import find_hardware
+from ps_trainer.schemes.profiler import Profiler
 from ps_trainer.schemes.timing import step_seconds
 from ps_trainer.tasks.base import Task
 from ps_trainer.tasks.sources import begin
@@ -30,9 +31,13 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
         terms = training_terms(agreed, task, corpus)
         return Card(state="ready", terms=terms, hardware=hardware, step_seconds=seconds)
 
+    def work_done(steps: int) -> str:
+        return f"Trained {console.count(feed.batches_served if feed else 0, 'batch')}, with the run at step {steps:,}"
+
     hold_requests()
-    exit_code = serve(role, cluster, settings, prepare)
+    exit_code = serve(role, cluster, settings, prepare, work_done)
     if feed and feed.batches_served:
+        feed.close()
         console.say(f"Done, after {console.count(feed.batches_served, 'batch')}")
     return exit_code
 
@@ -40,4 +45,7 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
 def start_feeding(settings: Settings, task: Task, corpus: Corpus, index: int) -> tuple[Feed, Hardware]:
     """Make this process a worker."""
     hardware = find_hardware(settings, task, corpus)
-    return Feed(task, corpus, index, ahead=2 * hardware.devices * settings.accumulation_steps), hardware
+    batches = hardware.devices * settings.accumulation_steps  # in a step
+    folder = settings.profile_dir and settings.profile_dir / f"worker-{index}"
+    profiler = Profiler(folder, settings.profile_steps * batches) if folder else None
+    return Feed(task, corpus, index, 2 * batches, profiler), hardware

@@ -16,10 +16,21 @@ import tensorflow as tf
 from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.errors import Failure
 from ps_trainer.schemes.assignments import LEAST_STEPS, steps_to_assign
-from ps_trainer.schemes.base import Step, Workforce, noting_idle
+from ps_trainer.schemes.base import Step, Workforce, noting_idle, sharing_network
 from ps_trainer.schemes.optimiser import AdamVariables, adam_arrays, adam_from, apply_adam, clipped, over_fewer_updates
 from ps_trainer.schemes.resident import new_name, resident_adam
-from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBERS, Stepper, no_rows, read_report, report_loop, traced
+from ps_trainer.schemes.step import (
+    INTEGER,
+    INTEGERS,
+    NUMBERS,
+    Stepper,
+    no_rows,
+    read_report,
+    report_loop,
+    time_after,
+    traced,
+    with_network,
+)
 
 _LEAST_PATIENCE_SECONDS = 300.0
 
@@ -57,7 +68,7 @@ class AllReduce:
             self._updates_a_call = steps_to_assign(len(updates), time.monotonic() - began)
             self.moved_bytes += len(updates) * 2 * (len(self._ranks) - 1) * 4 * stepper.layout.size
             for first in range(0, len(steps), abreast):
-                for step in noting_idle(steps[first : first + abreast], len(self._ranks)):
+                for step in noting_idle(_without_waiting(steps[first : first + abreast]), len(self._ranks)):
                     report(step)
         return left.start
 
@@ -103,7 +114,9 @@ class AllReduce:
                 return tf.where(gradient.finite, message, nothing), gradient.report()
 
             message, report = tf.cond(tf.size(own) > 0, contribute, lambda: (nothing, no_rows()))
+            sent = time_after(message)
             total = sum_over_workers(self._workforce, message, self._key)
+            report = with_network(report, time_after(total) - sent)
 
             def apply() -> tf.Tensor:
                 mean = total[:-1] / total[-1]
@@ -113,6 +126,13 @@ class AllReduce:
             return tf.cond(total[-1] > 0, apply, lambda: index + 1), report
 
         return report_loop(tf.size(rates), update)
+
+
+def _without_waiting(update: list[Step]) -> list[Step]:
+    """The last worker to reach the collective spends the least in it. Whatever more the others do is waiting."""
+    workers = [[step for step in update if step.worker == worker] for worker in {step.worker for step in update}]
+    seconds = min(sum(step.network_seconds for step in steps) for steps in workers)
+    return sorted(step for steps in workers for step in sharing_network(steps, seconds))
 
 
 def sum_over_workers(workforce: Workforce, message: tf.Tensor, key: int) -> tf.Tensor:

@@ -65,10 +65,10 @@ class Async(SharedAdam):
         return report_loop(tf.size(numbers), step)
 
     def _step(self, epoch: tf.Tensor, numbers: tf.Tensor, later: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-        pulled_at = self._updates()
-        with tf.control_dependencies([pulled_at]):  # counted from before the step begins
-            numbers = tf.identity(numbers)
-        gradient = self._stepper.gradient(pull(self._weights, self._stepper.dtype), epoch, numbers, later)
+        pulled_at, weights = self._updates(), pull(self._weights, self._stepper.dtype)
+        with tf.control_dependencies([pulled_at]):  # counted from before the step computes. Its batch need not wait
+            weights = tf.identity(weights)
+        gradient = self._stepper.gradient(weights, epoch, numbers, later)
         slices = split_like(self._weights, clipped(self._stepper.settings, gradient.vector, gradient.norm))
 
         def apply() -> tf.Tensor:
@@ -79,8 +79,8 @@ class Async(SharedAdam):
                 stamps = tf.maximum(self._trained_in.sparse_read(numbers), epoch)
                 with tf.control_dependencies([damped]):  # not before all that the update needs has arrived
                     tf.raw_ops.ResourceScatterUpdate(resource=self._trained_in.handle, indices=numbers, updates=stamps)
-            self._apply(slices, damped, only_if=is_first)
-            return staleness
+            with tf.control_dependencies(self._apply(slices, damped, only_if=is_first)):
+                return tf.identity(staleness)
 
         staleness = tf.cond(gradient.finite, apply, lambda: tf.zeros([], tf.float64))
-        return gradient.report(after=[staleness], staleness=staleness)
+        return gradient.report([staleness], staleness, through_ps=self._workforce.parameter_servers > 0)

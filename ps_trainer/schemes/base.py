@@ -22,6 +22,10 @@ class Hardware(BaseModel):
         several = f"{self.devices} {self.kind} devices"
         return f"{several if self.devices > 1 else f'the {self.kind}'} in {self.precision}"
 
+    @property
+    def label(self) -> str:
+        return f"{self.devices} x {self.kind}, {self.precision}"
+
 
 class Workforce(Protocol):
     """Where variables live and closures run: a cluster, or this process."""
@@ -58,6 +62,9 @@ class Step(NamedTuple):
     applied: bool  # a gradient that is not finite is discarded
     seconds: float
     staleness: int
+    input_seconds: float = 0.0
+    compute_seconds: float = 0.0
+    network_seconds: float = 0.0
     beside_idle: bool = False  # its update or round left another worker without a batch
 
 
@@ -79,6 +86,11 @@ def noting_idle(steps: Sequence[Step], workers: int) -> list[Step]:
     """The steps of an update or round in which that many workers should have had a part."""
     beside_idle = len({step.worker for step in steps}) < workers
     return [step._replace(beside_idle=beside_idle) for step in steps]
+
+
+def sharing_network(steps: Sequence[Step], seconds: float) -> list[Step]:
+    """One worker's steps, with the time of a transfer that served them all."""
+    return [step._replace(network_seconds=max(0.0, seconds) / len(steps)) for step in steps]
 
 
 def common_hardware(each: Sequence[Hardware]) -> Hardware:

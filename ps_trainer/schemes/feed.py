@@ -13,6 +13,7 @@ from ps_trainer import tf_private
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import Indices
 from ps_trainer.errors import Failure
+from ps_trainer.schemes.profiler import Profiler
 from ps_trainer.tasks.base import Batch, Task
 
 _TOKEN = "ps_trainer_feed"
@@ -49,7 +50,8 @@ def feed_failure(error: BaseException) -> Failure | None:
 class Feed:
     """Answers `fetch_batch` in this process, and prepares the next batches while the step computes."""
 
-    def __init__(self, task: Task, corpus: Corpus, worker: int, ahead: int) -> None:
+    def __init__(self, task: Task, corpus: Corpus, worker: int, ahead: int, profiler: Profiler | None = None) -> None:
+        self._profiler = profiler
         self._task, self._corpus, self._worker, self._ahead = task, corpus, worker, ahead
         self._plan = lru_cache(maxsize=1)(lambda epoch: task.plan(corpus, epoch))
         self._reader = ThreadPoolExecutor(1)
@@ -60,6 +62,8 @@ class Feed:
             _first_feed.set_result(self)
 
     def fetch(self, epoch: int, upcoming: Sequence[int]) -> Batch:
+        if self._profiler:
+            self._profiler.before_batch(self.batches_served)
         plan: list[Indices] = self._plan(epoch)
         # Past the end of its assignment, a worker's best guess is the batch that follows.
         wanted = [number for number in (*upcoming, upcoming[-1] + 1)[: 1 + self._ahead] if number < len(plan)]
@@ -70,6 +74,10 @@ class Feed:
         }
         self.batches_served += 1
         return self._prepared.pop((epoch, upcoming[0])).result()
+
+    def close(self) -> None:
+        if self._profiler:
+            self._profiler.finish()
 
     def answer(self, epoch: Any, upcoming: Any) -> list[Any]:
         try:

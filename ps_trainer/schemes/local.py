@@ -5,8 +5,10 @@ A slow worker stops drawing while the others can still cover its last step, and 
 A closure that is cut off reports nothing, and the batches that it took go into the next round.
 """
 
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ import tensorflow as tf
 from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.schemes import rounds
 from ps_trainer.schemes.backlog import Backlog
-from ps_trainer.schemes.base import Step, noting_idle
+from ps_trainer.schemes.base import Step, noting_idle, sharing_network
 from ps_trainer.schemes.optimiser import apply_adam, clipped
 from ps_trainer.schemes.outer import OuterStore
 from ps_trainer.schemes.pace import NO_LIMIT, Paces, Slow, limits, own_limit
@@ -105,11 +107,22 @@ class Local:
             limits(slow, lambda worker: phase_ends[_TRAINING] - 1 - worker.lead),
         )
         slots = np.arange(workers + len(slow), dtype=np.int64)
-        results = list(self._lanes.map(lambda slot: self._workforce.run(self._closure, slot, *plan), slots))
+        results = list(self._lanes.map(partial(self._run_closure, plan), slots))
+        began = time.monotonic()
         self._end_round()
+        on_ps = time.monotonic() - began
         self._round += 1
-        self.moved_bytes += sum(int(pulled) for _, pulled in results) + (len(slots) + 1) * self._store.message_bytes
-        return sorted(step for rows, _ in results for step in read_report(rows))
+        self.moved_bytes += sum(pulled for _, pulled, _ in results) + (len(slots) + 1) * self._store.message_bytes
+        if not self._workforce.parameter_servers:
+            return sorted(step for steps, _, _ in results for step in steps)
+        return sorted(step for steps, _, seconds in results for step in sharing_network(steps, seconds + on_ps))
+
+    def _run_closure(self, plan: _Round, slot: int) -> tuple[list[Step], int, float]:
+        """Returns a worker's steps, the bytes that it pulled, and its seconds outside those steps."""
+        began = time.monotonic()
+        rows, pulled = self._workforce.run(self._closure, slot, *plan)
+        steps = read_report(rows)
+        return steps, int(pulled), time.monotonic() - began - sum(step.seconds for step in steps)
 
     def _apply_differences(self) -> None:
         self._store.apply(self._tuning.momentum)

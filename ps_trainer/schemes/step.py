@@ -18,7 +18,7 @@ from ps_trainer.tasks.base import Task
 
 INTEGER, INTEGERS = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
 NUMBER, NUMBERS = tf.TensorSpec([], tf.float32), tf.TensorSpec([None], tf.float32)
-REPORT_COLUMNS = len(Step._fields) - len(Step._field_defaults)
+REPORT_COLUMNS = Step._fields.index("beside_idle")
 ROWS = tf.TensorShape([None, REPORT_COLUMNS])
 
 
@@ -31,20 +31,38 @@ class Gradient(NamedTuple):
     samples: tf.Tensor
     losses: tf.Tensor
     worker: tf.Tensor
+    # When it began, had its batches, had its weights too, and was computed.
     began: tf.Tensor
+    fed: tf.Tensor
+    pulled: tf.Tensor
+    computed: tf.Tensor
 
-    def report(self, after: Sequence[Any] = (), staleness: Any = 0) -> tf.Tensor:
+    def report(self, after: Sequence[Any] = (), staleness: Any = 0, *, through_ps: bool = False) -> tf.Tensor:
         """A row for each batch, for `read_report`, timed up to the end of the operations in `after`."""
-        with tf.control_dependencies([self.finite, *after]):
-            seconds = (tf.timestamp() - self.began) / tf.cast(tf.size(self.batches), tf.float64)
+        ended, count = time_after(self.finite, *after), tf.cast(tf.size(self.batches), tf.float64)
+        seconds, waited = (ended - self.began) / count, (self.fed - self.began) / count
+        network = (self.pulled - self.fed + ended - self.computed) / count if through_ps else 0.0
         columns = (self.batches, self.worker, self.samples, self.losses, self.finite, seconds, staleness)
-        return tf.stack([tf.broadcast_to(tf.cast(each, tf.float64), tf.shape(self.batches)) for each in columns], 1)
+        parts = (waited, seconds - waited - network, network)
+        shape = tf.shape(self.batches)
+        return tf.stack([tf.broadcast_to(tf.cast(each, tf.float64), shape) for each in (*columns, *parts)], 1)
+
+
+def time_after(*operations: Any) -> tf.Tensor:
+    with tf.control_dependencies(operations):
+        return tf.timestamp()
+
+
+def with_network(rows: tf.Tensor, seconds: tf.Tensor) -> tf.Tensor:
+    """A report's rows, sharing the time of a transfer that followed them."""
+    each = seconds / tf.cast(tf.maximum(1, tf.shape(rows)[0]), tf.float64)
+    return rows + each * np.eye(REPORT_COLUMNS)[Step._fields.index("network_seconds")]
 
 
 def read_report(rows: Any) -> list[Step]:
     return [
-        Step(int(batch), int(worker), int(samples), loss, bool(finite), seconds, int(staleness))
-        for batch, worker, samples, loss, finite, seconds, staleness in rows.tolist()
+        Step(int(batch), int(worker), int(samples), loss, bool(finite), seconds, int(staleness), *parts)
+        for batch, worker, samples, loss, finite, seconds, staleness, *parts in rows.tolist()
     ]
 
 
@@ -105,19 +123,20 @@ class Stepper:
 
     def gradient(self, weights: tf.Tensor, epoch: tf.Tensor, numbers: tf.Tensor, later: tf.Tensor) -> Gradient:
         """In a graph, on up to a batch for each device. The worker reads ahead the batches that may come `later`."""
-        with tf.control_dependencies([numbers]):
-            began = tf.timestamp()
-        count = tf.size(numbers)
+        began, count = time_after(numbers), tf.size(numbers)
         batches = []
         for device in range(self.devices):
             place = tf.minimum(device, count - 1)
             worker, tensors = fetch_batch(self._task, epoch, tf.concat([numbers[place:], later], 0))
             seed = tf.stack([np.int64(self.settings.random_seed), epoch * self.batches + numbers[place]])
             batches.append(DeviceBatch(tensors, seed, tf.cast(place == device, tf.float32)))
+        fed = time_after(worker)
+        pulled = time_after(fed, weights[:1])  # a slice needs the data here, and not only word that it was sent
         vector, losses, samples = mean_gradient(
             self._task, self.layout, self.workforce.hardware, weights, batches, self.loss_scale.value()
         )
         norm = tf.sqrt(2 * tf.nn.l2_loss(vector))
         finite = tf.math.is_finite(norm + tf.reduce_sum(losses))
+        times = began, fed, pulled, time_after(finite)
         self.loss_scale.update(finite)
-        return Gradient(vector, norm, finite, numbers, samples[:count], losses[:count], worker, began)
+        return Gradient(vector, norm, finite, numbers, samples[:count], losses[:count], worker, *times)

@@ -66,8 +66,11 @@ class SharedAdam:
     def _updates(self) -> tf.Tensor:
         return self._shards[0].updates.read_value()
 
-    def _apply(self, slices: Sequence[tf.Tensor], rate: tf.Tensor, only_if: tf.Tensor | None = None) -> None:
+    def _apply(self, slices: Sequence[tf.Tensor], rate: tf.Tensor, only_if: tf.Tensor | None = None) -> list[Any]:
+        """With a condition, returns what to wait for."""
+        done = []
         for shard, gradient in zip(self._shards, slices, strict=True):
             with tf.device(shard.weights.device):
                 step = partial(apply_adam, self._adam, shard, gradient, rate)
-                step() if only_if is None else when(only_if, step)
+                done.append(step() if only_if is None else when(only_if, step))
+        return done

@@ -107,7 +107,7 @@ class Sync(SharedAdam):
         gradient = stepper.gradient(pull(self._weights, stepper.dtype), epoch, numbers, later)
         parts = zip(self._slots, self._shards, split_like(self._weights, gradient.vector), strict=True)
         writes = [fill_slot(slots, slot, part, shard.updates, applied) for slots, shard, part in parts]
-        return gradient.report(after=writes)
+        return gradient.report(writes, through_ps=self._workforce.parameter_servers > 0)
 
     def _apply_slots(self, used: tf.Tensor, shares: tf.Tensor, rate: tf.Tensor) -> None:
         means, squares = [], []

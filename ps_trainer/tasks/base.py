@@ -14,6 +14,7 @@ from ps_trainer.config.settings import ExportFormat
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import Indices
 from ps_trainer.data.rows import Split
+from ps_trainer.report.run import ScoreCounts
 
 Weights = Mapping[str, tf.Tensor]
 Batch = tuple[NDArray[Any], ...]
@@ -38,6 +39,7 @@ class Evaluation(NamedTuple):
     worst: list[dict[str, Any]]
     parts: dict[str, Scores]  # of each file, where the set was given as several
     samples: list[dict[str, Any]]  # every one, if that was asked for
+    score_counts: ScoreCounts | None = None  # of a task that scores pairs
 
 
 class Task(Protocol):

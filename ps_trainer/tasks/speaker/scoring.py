@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from ps_trainer.data.audio import Floats
 from ps_trainer.data.trials import Trials
+from ps_trainer.report.run import ScoreCounts
 
 _BINS = 1 << 21  # of the cosines from -1 to 1, so about as fine as float32
+_BINS_TO_DRAW = 200
 _BLOCK = 1 << 22
 
 Scored = tuple[Floats, NDArray[np.bool_]]  # cosines, and whether each is of one speaker
@@ -18,6 +20,7 @@ Scored = tuple[Floats, NDArray[np.bool_]]  # cosines, and whether each is of one
 class EqualErrors(NamedTuple):
     rate: float
     threshold: float  # a cosine from here up counts as the same speaker
+    counts: ScoreCounts
 
 
 def all_pairs(embeddings: Floats, speakers: NDArray[np.int32]) -> Iterator[Scored]:
@@ -48,4 +51,11 @@ def equal_errors(scored: Iterable[Scored]) -> EqualErrors:
     accepts, rejects = 1 - below[:, 0] / below[-1, 0], below[:, 1] / below[-1, 1]
     gap = int(np.argmin(np.abs(accepts - rejects)))
     edges = np.concatenate([used[:1] - 1, used, used[-1:] + 1])
-    return EqualErrors(float(accepts[gap] + rejects[gap]) / 2, float(edges[gap] + 1 + edges[gap + 1]) / _BINS - 1)
+    threshold = float(edges[gap] + 1 + edges[gap + 1]) / _BINS - 1
+    return EqualErrors(float(accepts[gap] + rejects[gap]) / 2, threshold, _coarse(counts.reshape(-1, 2), used))
+
+
+def _coarse(counts: NDArray[np.int64], used: NDArray[np.intp]) -> ScoreCounts:
+    edges = np.unique(np.linspace(used[0], used[-1] + 1, _BINS_TO_DRAW + 1).round().astype(np.intp))
+    different, same = np.add.reduceat(counts, edges[:-1]).T.tolist()
+    return ScoreCounts(edges=(2 * edges / _BINS - 1).round(6).tolist(), same=same, different=different)

@@ -95,7 +95,8 @@ class SpeakerVerification(AudioTask):
             {"audio": row.audio, "speaker": row.speaker, "embedding": embedding.tolist()}
             for row, embedding in zip(corpus.rows if keep_all else (), embeddings, strict=False)
         ]
-        return Evaluation({**scores, "eer": self._equal_errors(corpus, embeddings).rate}, [], {}, samples)
+        errors = self._equal_errors(corpus, embeddings)
+        return Evaluation({**scores, "eer": errors.rate}, [], {}, samples, errors.counts)
 
     def calibrate(self, weights: Arrays, dev: Corpus | None, earlier: dict[str, Any]) -> dict[str, Any]:
         checksum = weights_checksum(weights)

@@ -1,0 +1,91 @@
+"""A report's charts, from runs' records."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from ps_trainer.report import charts, console
+from ps_trainer.report.charts import Chart, Line, Point
+from ps_trainer.report.run import Event, Run, ScoreCounts
+
+_MOST_POINTS = 1000
+
+
+def learning_curves(runs: Sequence[Run]) -> list[Chart]:
+    def lines(label: str, value: Callable[[Event], float | None], *, by_time: bool = False) -> list[Line]:
+        return [
+            Line(f"{run.name}, {label}" if runs[1:] else label, points, colour, is_dashed=label == "train")
+            for colour, run in enumerate(runs)
+            if (
+                points := _known(
+                    (end.training_seconds / 60 if by_time else end.epoch, value(end)) for end in run.epochs
+                )
+            )
+        ]
+
+    def dev(name: str) -> Callable[[Event], float | None]:
+        return lambda end: (end.dev or {}).get(name)
+
+    losses = lines("train", lambda end: end.train_loss) + lines("dev", dev("loss"))
+    found = [Chart("Loss", _epochs(losses), charts.logarithmic("loss", _ups(losses)), losses)]
+    rates = dict.fromkeys(name for run in runs for end in run.epochs for name in end.dev or {})
+    names = [name for name in rates if name not in ("samples", "loss")]
+    for name, by_time in [(name, False) for name in names] + [(name, True) for name in names[:1]]:
+        curves = lines("dev", dev(name), by_time=by_time)
+        across = charts.linear("minutes of training", _acrosses(curves)) if by_time else _epochs(curves)
+        title = f"Dev {name.upper()}{' by time' * by_time}"
+        found.append(Chart(title, across, charts.linear(name.upper(), _ups(curves), charts.percent), curves))
+    return [chart for chart in found if chart.lines]
+
+
+def traffic(run: Run) -> Chart | None:
+    totals = [Event(time=0, event=""), *run.epochs]
+    each = (
+        (end.epoch, (end.wire_bytes - start.wire_bytes) / (end.epoch - start.epoch or 1))
+        for start, end in itertools.pairwise(totals)
+    )
+    lines = [Line("weights, updates and snapshots", _known(each))]
+    if not any(_ups(lines)):
+        return None
+    return Chart("Bytes in each epoch", _epochs(lines), charts.linear("", _ups(lines), console.size), lines)
+
+
+def pair_charts(counts: ScoreCounts) -> list[Chart]:
+    middles = [(low + high) / 2 for low, high in itertools.pairwise(counts.edges)]
+    same, different = _shares(counts.same), _shares(counts.different)
+    lines = [
+        Line("one speaker", _known(zip(middles, same, strict=False))),
+        Line("two speakers", _known(zip(middles, different, strict=False)), colour=1),
+    ]
+    accepts = (1 - below for below in itertools.accumulate(different, initial=0.0))
+    det = Line("each threshold", _known(zip(accepts, itertools.accumulate(same, initial=0.0), strict=False)))
+    level = Line("equal errors", [(0, 0), (1, 1)], colour=1, is_dashed=True)
+    shares = charts.linear("share of pairs", _ups(lines), charts.percent)
+    return [
+        Chart("Score distributions", charts.linear("cosine", counts.edges), shares, lines),
+        Chart(
+            "DET curve", charts.normal_deviates("false accepts"), charts.normal_deviates("false rejects"), [det, level]
+        ),
+    ]
+
+
+def _shares(counts: list[int]) -> list[float]:
+    total = sum(counts) or 1
+    return [count / total for count in counts]
+
+
+def _known(points: Iterable[tuple[float, float | None]]) -> list[Point]:
+    known = [(across, up) for across, up in points if up is not None and math.isfinite(up)]
+    return known[:: -math.ceil(len(known) / _MOST_POINTS) or 1][::-1]
+
+
+def _epochs(lines: list[Line]) -> charts.Axis:
+    return charts.linear("epoch", _acrosses(lines), least=1)
+
+
+def _acrosses(lines: list[Line]) -> list[float]:
+    return [across for line in lines for across, _ in line.points]
+
+
+def _ups(lines: list[Line]) -> list[float]:
+    return [up for line in lines for _, up in line.points]

@@ -1,0 +1,53 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+from rapidfuzz.distance import Levenshtein
+
+from ps_trainer import __version__
+from ps_trainer.report import charts, console, figures
+from ps_trainer.report import status as text
+from ps_trainer.report.results import describe_scores
+from ps_trainer.report.run import Run
+from ps_trainer.report.time_split import PARTS
+from ps_trainer.report.timeline import timeline_of
+
+
+def render(runs: Sequence[Run]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ps_trainer.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "size": console.size,
+        "duration": console.duration,
+        "scores": describe_scores,
+        "setting": _setting,
+    }
+    environment.globals |= {"charts": charts, "figures": figures, "text": text, "parts": PARTS}
+    environment.globals |= {"timeline_of": timeline_of, "marked": marked}
+    page = environment.get_template("page.html").render(runs=runs, differing=_differing(runs), version=__version__)
+    return page.encode(errors="backslashreplace").decode()  # a file's name need not be Unicode
+
+
+def marked(reference: str, hypothesis: str) -> list[tuple[str, str]]:
+    """Aligned pieces of the two, which differ where there is an error. A script with no spaces goes by character."""
+    space = " " if " " in reference or reference.isascii() else ""
+    said, heard = ([word + space for word in each.split()] if space else list(each) for each in (reference, hypothesis))
+    return [
+        ("".join(said[block.src_start : block.src_end]), "".join(heard[block.dest_start : block.dest_end]))
+        for block in Levenshtein.opcodes(said, heard)
+    ]
+
+
+def _differing(runs: Sequence[Run]) -> list[str]:
+    names = dict.fromkeys(name for run in runs for name in run.settings)
+    return [name for name in names if any(run.settings.get(name) != runs[0].settings.get(name) for run in runs)]
+
+
+def _setting(value: Any) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)

@@ -1,0 +1,73 @@
+"""What `status` and `report` know of a run's stored record."""
+
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from ps_trainer.report.status import Status
+from ps_trainer.report.time_split import TimeSplit
+from ps_trainer.report.verdict import Verdict
+
+Scores = dict[str, int | float | None]
+
+
+class Event(BaseModel):
+    """A line of events.jsonl. Each kind has only some of the fields."""
+
+    time: float
+    event: str
+    task: int = 0
+    epoch: int = 0
+    train_loss: float | None = None
+    dev: Scores | None = None
+    training_seconds: float = 0.0
+    wire_bytes: int = 0
+    settings: dict[str, Any] = {}
+    reason: str = ""
+
+
+class ScoreCounts(BaseModel):
+    """How many pairs of one speaker, and of two, have a cosine between each two of the edges."""
+
+    edges: list[float]
+    same: list[int]
+    different: list[int]
+
+
+class Summary(BaseModel):
+    time: float = 0.0
+    status: str
+    error: str | None = None
+    scheme: str | None = None
+    choice: dict[str, Any] | None = None
+    precision: str | None = None
+    epochs: int = 0
+    steps: int = 0
+    audio_seconds_per_second: float = 0.0
+    wire_bytes: int = 0
+    goodput: float = 0.0
+    skipped: list[dict[str, Any]] = []
+    checkpoint: dict[str, Any] | None = None
+    dev: Scores | None = None
+    test: Scores | None = None
+    worst: list[dict[str, Any]] = []
+    score_counts: ScoreCounts | None = None
+    time_split: TimeSplit = TimeSplit()
+    verdict: Verdict | None = None
+
+
+class Run(NamedTuple):
+    name: str
+    status: Status
+    summary: Summary | None  # of the latest command, if that has ended
+    events: list[Event]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return next((event.settings for event in self.events[::-1] if event.event == "run_start"), {})
+
+    @property
+    def epochs(self) -> list[Event]:
+        """An epoch that was trained again after a fault counts as it last ended."""
+        ends = {event.epoch: event for event in self.events if event.event == "epoch_end"}
+        return [ends[epoch] for epoch in sorted(ends)]

@@ -1,0 +1,43 @@
+"""How much of the CPU a process wants. That tells a ps that is overloaded from one that waits for its link."""
+
+import statistics
+import time
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from ps_trainer.processes import usable_cores
+
+_SPARE_SHARE = 0.05
+
+
+class Load(NamedTuple):
+    """In seconds so far."""
+
+    clock: float
+    running: float
+    queuing: float = 0.0  # for a core, over all its threads
+    idle: float = 0.0  # the mean of the cores that it may use
+
+    def cores_since(self, earlier: "Load") -> float | None:
+        """With cores to spare, it queued only while workers on the same host had work, and held nobody up."""
+        seconds, running, queuing, idle = (max(0.0, now - then) for now, then in zip(self, earlier, strict=True))
+        return (running + queuing * (idle < _SPARE_SHARE * seconds)) / seconds if seconds else None
+
+
+def own_load() -> Load:
+    return _load_in(int(time.monotonic()))
+
+
+@lru_cache(maxsize=1)
+def _load_in(_second: int) -> Load:
+    nanoseconds = 0
+    for thread in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):  # the thread has ended, or this kernel keeps no such count
+            nanoseconds += int((thread / "schedstat").read_text().split()[1])
+    cores = psutil.cpu_times(percpu=True)
+    idle = statistics.fmean(cores[core % len(cores)].idle for core in usable_cores())
+    return Load(time.monotonic(), time.process_time(), nanoseconds / 1e9, idle)

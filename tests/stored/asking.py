@@ -1,0 +1,37 @@
+"""The commands whose JSON is stored, as run in a folder that holds a stored run and `speech`."""
+
+import csv
+import json
+
+from tests.corpora import copy_demo
+
+CLIP = "speech/one.wav"
+ASKED = {
+    "asr": [
+        ["data", "check", "speech/train.csv"],
+        ["evaluate", "--checkpoint_dir=run", "--test_files=speech/test.csv", "--cache_dir=cache"],
+        ["transcribe", "--export_dir=export", CLIP],
+        ["status", "run"],
+    ],
+    "speaker": [
+        ["evaluate", "--checkpoint_dir=run", "--test_files=speech/test.csv", "--cache_dir=cache"],
+        ["embed", "--export_dir=export", CLIP],
+        ["verify", "--export_dir=export", CLIP, CLIP],
+    ],
+}
+
+
+def add_speech(folder):
+    """Some of the demo's clips, dealt to three made-up speakers, and a row whose audio is missing."""
+    speech = copy_demo(folder / "speech")
+    for split in ("train", "dev", "test"):
+        header, *rows = csv.reader((speech / f"{split}.csv").read_text().splitlines())
+        rows += [["missing.wav", *rows[0][1:]]] * (split == "train")
+        with (speech / f"{split}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([[*header[:3], "speaker"], *([*row[:3], at % 3] for at, row in enumerate(rows))])
+    (folder / CLIP).write_bytes((speech / rows[0][0]).read_bytes())
+
+
+def answers(task, run):
+    """`run` gives a command's standard output."""
+    return {words[0]: json.loads(run([*words, "--json"])) for words in ASKED[task]}

@@ -1,0 +1,68 @@
+"""What a released version stored still opens, and every flag and JSON field that it offered is still there."""
+
+import json
+import shutil
+
+import pytest
+
+from ps_trainer.cli.main import main
+from ps_trainer.launch.topology import read_topology
+from tests.processes import events, summary
+from tests.stored import STORED, fields, public_names
+from tests.stored.asking import add_speech, answers
+
+RELEASES = sorted(path.parent.name for path in STORED.glob("*/names.json"))
+RUNS = [f"{release}/{task}" for release in RELEASES for task in ("asr", "speaker")]
+# One process has none of these.
+OF_A_CLUSTER = ("/choice/", "/time_split/ps_load/")
+
+
+@pytest.fixture
+def stored(run, tmp_path, monkeypatch):
+    shutil.copytree(STORED / run, tmp_path, dirs_exist_ok=True)
+    add_speech(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return STORED / run
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_released_command_flag_and_key_is_still_taken(release):
+    now = public_names()
+    for place, names in read(STORED / release / "names.json").items():
+        assert set(names) <= {*now[place], *now["DeepSpeech's flags"], *now["ps-trainer train"] * ("flags" in place)}
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_stored_checkpoint_export_and_record_give_the_answers_that_they_gave(stored, capsys):
+    def ask(words):
+        assert main(words) == 0
+        return capsys.readouterr().out
+
+    now = answers(stored.name, ask)
+    for command, then in read(stored / "answers.json").items():
+        assert fields(then) <= fields(now[command])
+        for name in then.keys() & {"usable", "samples", "loss", "cer", "eer", "text", "embedding", "status", "steps"}:
+            assert now[command][name] == pytest.approx(then[name], abs=1e-3, rel=1e-3)
+    assert main(["report", "run"]) == 0
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_stored_run_resumes_from_its_config_and_writes_every_field_again(stored, processes, tmp_path):
+    assert read_topology("cluster.yaml").workers == 2
+    resumed = processes.run("train", "--config=config.yaml", "--epochs=6")
+    then, now = summary(stored / "run"), summary(tmp_path / "run")
+    assert "(epoch 3)" in resumed.stdout and (now["epochs"], now["samples"]) == (6, 2 * then["samples"])
+    losses = [event["train_loss"] for event in events(tmp_path / "run", "epoch_end")]
+    assert len(losses) == 6 and losses[3] < losses[0]
+
+    def kept(value):
+        return {field for field in fields(value) if not field.startswith(OF_A_CLUSTER)}
+
+    for name in ("run/summary.json", "run/status.json", "export/export.json"):
+        assert kept(read(stored / name)) <= fields(read(tmp_path / name))
+    for kind in ("run_start", "worker_joined", "epoch_end", "checkpoint", "export", "test", "run_end"):
+        assert kept(events(stored / "run", kind)[-1]) <= fields(events(tmp_path / "run", kind)[-1])
