@@ -22,7 +22,7 @@ def unwatched(*arguments):
     from ps_trainer.roles.stopwatch import Stopwatch
     from ps_trainer.schemes import step
     step.time_after = lambda *_: tf.zeros([], tf.float64)
-    Monitor._run = Monitor.scored = Stopwatch.count = lambda *_: None
+    Monitor._keep_showing = Monitor._keep_storing = Monitor.scored = Stopwatch.count = lambda *_: None
     return run_role(*arguments)
 
 supervisor._run_role = unwatched

@@ -1,6 +1,6 @@
 # Continuous speech from little data: AN4's 36 minutes of spelt names and numbers. docs/benchmarks.md has its result.
 #
-#   ./run-cluster.sh --config cluster_configs/recipes/an4.yaml --checkpoint_dir run --export_dir run/export \
+#   ./run-cluster.sh --config an4 --checkpoint_dir run --export_dir run/export \
 #     --train_files an4/train.csv --dev_files an4/dev.csv
 format_version: 1
 

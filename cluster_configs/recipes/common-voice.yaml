@@ -2,7 +2,7 @@
 #
 # Not trained to the end: these are usual values for a corpus of this size, and nothing has been tuned or measured.
 #
-#   ps-trainer launch CLUSTER.yaml --config cluster_configs/recipes/common-voice.yaml \
+#   ps-trainer launch CLUSTER.yaml --config common-voice \
 #     --checkpoint_dir run --export_dir run/export \
 #     --train_files cv-corpus/de --dev_files cv-corpus/de --test_files cv-corpus/de
 format_version: 1

@@ -1,6 +1,6 @@
 # Isolated spoken digits at 8 kHz, such as the Free Spoken Digit Dataset. docs/benchmarks.md has its result.
 #
-#   ./run-cluster.sh --config cluster_configs/recipes/digits.yaml --checkpoint_dir run --export_dir run/export \
+#   ./run-cluster.sh --config digits --checkpoint_dir run --export_dir run/export \
 #     --train_files fsdd/train.csv --dev_files fsdd/dev.csv --test_files fsdd/test.csv
 #
 # Any flag is a key here, and a flag on the command line wins.

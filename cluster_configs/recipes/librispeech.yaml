@@ -2,7 +2,7 @@
 #
 # Not trained to the end: these are usual values for a corpus of this size, and nothing has been tuned or measured.
 #
-#   ps-trainer launch CLUSTER.yaml --config cluster_configs/recipes/librispeech.yaml \
+#   ps-trainer launch CLUSTER.yaml --config librispeech \
 #     --checkpoint_dir run --export_dir run/export \
 #     --train_files LibriSpeech/train-clean-100,LibriSpeech/train-clean-360,LibriSpeech/train-other-500 \
 #     --dev_files LibriSpeech/dev-clean,LibriSpeech/dev-other --test_files LibriSpeech/test-clean,LibriSpeech/test-other

@@ -1,6 +1,6 @@
 # Speaker verification from a few dozen speakers, such as AN4's. docs/benchmarks.md has its result.
 #
-#   ./run-cluster.sh --config cluster_configs/recipes/speaker.yaml --checkpoint_dir run --export_dir run/export \
+#   ./run-cluster.sh --config speaker --checkpoint_dir run --export_dir run/export \
 #     --train_files an4/train.csv --dev_files an4/dev.csv
 format_version: 1
 

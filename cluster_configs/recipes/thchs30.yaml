@@ -2,7 +2,7 @@
 #
 # Not trained to the end: these are usual values for a corpus of this size, and nothing has been tuned or measured.
 #
-#   ps-trainer launch CLUSTER.yaml --config cluster_configs/recipes/thchs30.yaml \
+#   ps-trainer launch CLUSTER.yaml --config thchs30 \
 #     --checkpoint_dir run --export_dir run/export \
 #     --train_files data_thchs30 --dev_files data_thchs30 --test_files data_thchs30
 format_version: 1

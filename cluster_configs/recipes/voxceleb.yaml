@@ -2,7 +2,7 @@
 #
 # Not trained to the end: these are usual values for a corpus of this size, and nothing has been tuned or measured.
 #
-#   ps-trainer launch CLUSTER.yaml --config cluster_configs/recipes/voxceleb.yaml \
+#   ps-trainer launch CLUSTER.yaml --config voxceleb \
 #     --checkpoint_dir run --export_dir run/export \
 #     --train_files vox1_dev --dev_files held_out_speakers --test_files vox1_test --test_trials veri_test2.txt
 #

@@ -28,7 +28,7 @@ class Checkpoint(NamedTuple):
     state: State
 
 
-class Choice(NamedTuple):
+class ChosenWeights(NamedTuple):
     checkpoint: Checkpoint
     weights: Arrays
     why: str
@@ -77,7 +77,7 @@ class Checkpoints:
             )
         return None
 
-    def choose(self, which: str) -> Choice:
+    def choose(self, which: str) -> ChosenWeights:
         """The weights to test or export, with the reason. `which` is auto, best or last."""
         while self._known:
             chosen, why = self._pick(which)
@@ -89,7 +89,7 @@ class Checkpoints:
                         name: array / np.float32(len(chosen)) + total.get(name, 0) for name, array in arrays.items()
                     }
             if all(checkpoint in self._known for checkpoint in chosen):
-                return Choice(chosen[0], total, why)
+                return ChosenWeights(chosen[0], total, why)
         raise self.refusal()
 
     def refusal(self) -> BadInput:

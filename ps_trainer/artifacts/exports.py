@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ps_trainer.artifacts.checkpoints import Choice
+from ps_trainer.artifacts.checkpoints import ChosenWeights
 from ps_trainer.artifacts.state import Arrays
 from ps_trainer.errors import BadInput, Failure, check_format_version
 from ps_trainer.files import PARTIAL_SUFFIX, write_json
@@ -24,12 +24,12 @@ _SAVED_MODEL_FILE = re.compile(r"(saved_model|fingerprint)\.pb|(variables|assets
 _OUR_FILE = re.compile(r"(variables/|assets/)?\w[\w.+ -]*")
 
 
-def provenance(choice: Choice) -> dict[str, Any]:
+def provenance(choice: ChosenWeights) -> dict[str, Any]:
     progress = choice.checkpoint.state.progress
     return {"file": choice.checkpoint.path.name, "epoch": progress.epochs, "step": progress.steps, "why": choice.why}
 
 
-def write_export(folder: Location, choice: Choice, save: Callable[[Arrays, Path], dict[str, Any]]) -> None:
+def write_export(folder: Location, choice: ChosenWeights, save: Callable[[Arrays, Path], dict[str, Any]]) -> None:
     """`save` writes the files, and returns more for export.json. Files that are not ours are left alone."""
     state = choice.checkpoint.state
     description = {"format_version": FORMAT_VERSION, **state.model, **state.task, "checkpoint": provenance(choice)}

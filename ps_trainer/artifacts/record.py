@@ -8,11 +8,12 @@ from typing import Any, Self
 from ps_trainer import __version__
 from ps_trainer.artifacts.checkpoints import Checkpoints
 from ps_trainer.artifacts.folders import held_folder
-from ps_trainer.artifacts.state import Choice, Epoch, Progress, Scores
+from ps_trainer.artifacts.state import Epoch, Progress, SchemeChoice
 from ps_trainer.data.corpus import Skipped, UnusableSet
 from ps_trainer.errors import BadInput, Failure, Interrupted, StartAgain
 from ps_trainer.files import atomic_write, write_json
 from ps_trainer.report import console
+from ps_trainer.report.results import Scores
 from ps_trainer.report.run import ScoreCounts
 from ps_trainer.report.status import Status
 from ps_trainer.report.time_split import TimeSplit
@@ -34,7 +35,7 @@ class RunRecord:
         self.folder = folder
         self.status = "finished"
         self.scheme: str | None = None
-        self.choice: Choice | None = None
+        self.choice: SchemeChoice | None = None
         self.precision: str | None = None
         self.worker_count = 0
         self.progress = Progress()  # of the latest checkpoint: what has been kept

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from ps_trainer.data.audio import Floats
+from ps_trainer.report.results import Scores
 from ps_trainer.report.time_split import TimeSplit
 
 FORMAT_VERSION = 1
 
 Arrays = dict[str, Floats]
-Scores = dict[str, int | float | None]
 
 
 class Progress(BaseModel):
@@ -59,7 +59,7 @@ class Epoch(BaseModel):
     dev_digest: str | None  # scores on different dev sets are never compared
 
 
-class Choice(BaseModel):
+class SchemeChoice(BaseModel):
     """What --scheme auto decided."""
 
     scheme: str
@@ -76,7 +76,7 @@ class State(BaseModel):
     best_by: str
     average_best: int = 1
     scheme: str
-    choice: Choice | None = None
+    choice: SchemeChoice | None = None
     plan: str  # what `progress.batch` counts in: the corpus, batch size and seed
     progress: Progress
     history: list[Epoch]

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import sys
 from collections.abc import Iterator
 from functools import partial
 
@@ -41,7 +40,7 @@ def check_data(arguments: Arguments, options: CommandOptions) -> int:
     }
     objection = by_task.get(settings.task, lambda *_: None)
     corpora = {name: index_corpus(f"Checking {name}", rows, framing, measure, objection) for name, rows in sets.items()}
-    console.write(sys.stdout, _findings(corpora, folding(settings), as_json=options.as_json))
+    console.output(_findings(corpora, folding(settings), as_json=options.as_json))
     for name, corpus in corpora.items():
         if reason := usability.refusal(f"set {name}", corpus, strict=settings.strict):
             raise BadInput(f"Training would stop here. {reason}")

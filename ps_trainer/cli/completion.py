@@ -1,7 +1,6 @@
 """`ps-trainer completion`: a script for the shell, written from the table of commands."""
 
 import shlex
-import sys
 
 from ps_trainer.cli.commands import COMMANDS, Command, CommandOptions
 from ps_trainer.cli.help import choices
@@ -24,6 +23,7 @@ _ps_trainer() {{
   [[ $before == --* ]] && before=${{before#--}} && case ${{before//-/_}} in
 {values}
   esac
+  case $before in config|launch|doctor) [[ -n $(compgen -f -- "$word") ]] && offers= ;; esac  # the user's files win
   [[ $word == -* ]] && offers="$flags --help"
   ((COMP_CWORD == 1)) && offers="{first_words} --help --version"
   COMPREPLY=($(compgen -W "$offers" -- "$word"))
@@ -37,7 +37,7 @@ _FOR_ZSH = (
 def completion(arguments: Arguments, _options: CommandOptions) -> int:
     if (shell := arguments.positional[0]) not in _SHELLS:
         raise BadInput(f"There is no completion for {shell!r}. Name one of {', '.join(_SHELLS)}.")
-    console.write(sys.stdout, _fish() if shell == "fish" else f"{_FOR_ZSH}\n{_bash()}" if shell == "zsh" else _bash())
+    console.output(_fish() if shell == "fish" else f"{_FOR_ZSH}\n{_bash()}" if shell == "zsh" else _bash())
     return 0
 
 

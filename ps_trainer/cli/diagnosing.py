@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from dataclasses import replace
 
 from ps_trainer.cli.commands import CommandOptions
@@ -47,7 +46,7 @@ def doctor(arguments: Arguments, options: CommandOptions) -> int:
             visit.as_tasks(membership.cluster, dict.fromkeys(membership.roles, variables), settings, diagnosis)
         elif not diagnosis.failures:
             visit.on_this_host(topology, settings, diagnosis)
-    console.write(sys.stdout, json.dumps(diagnosis.as_json()) if options.as_json else str(diagnosis))
+    console.output(json.dumps(diagnosis.as_json()) if options.as_json else str(diagnosis))
     return int(bool(diagnosis.failures))
 
 

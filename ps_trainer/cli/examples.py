@@ -1,6 +1,5 @@
 """`ps-trainer examples`."""
 
-import sys
 from pathlib import Path
 
 from ps_trainer.cli.commands import CommandOptions
@@ -20,14 +19,14 @@ def examples(arguments: Arguments, _options: CommandOptions) -> int:
             *_listing(clusters),
             "\nTo edit one: ps-trainer examples NAME > mine.yaml",
         ]
-        console.write(sys.stdout, "\n".join(lines))
+        console.output("\n".join(lines))
         return 0
     name, files = arguments.positional[0].removesuffix(".yaml"), recipes | clusters
     if name not in files:
         raise BadInput(
             f"There is no example {name!r}.{suggestion(name, files) or ' `ps-trainer examples` lists them.'}"
         )
-    console.write(sys.stdout, files[name].read_text(encoding="utf-8").rstrip("\n"))
+    console.output(files[name].read_text(encoding="utf-8").rstrip("\n"))
     return 0
 
 

@@ -43,7 +43,7 @@ def launch(arguments: Arguments, options: CommandOptions) -> int:
     checks.check_for_chief(settings)
     commands = local_commands(topology, arguments.for_train(), chief_gpu=settings.chief_gpu, dry_run=options.dry_run)
     if options.dry_run:
-        console.write(sys.stdout, listing(commands))
+        console.output(listing(commands))
         return 0
     if is_demo:
         console.say("No data was given, so this is the demo: spoken commands, in synthetic speech.")

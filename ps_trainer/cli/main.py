@@ -54,5 +54,5 @@ def _run(command: Command, words: list[str]) -> int:
 
 
 def _show(text: str) -> int:
-    console.write(sys.stdout, text)
+    console.output(text)
     return 0

@@ -1,7 +1,6 @@
 """`ps-trainer launch` for a cluster file that names other machines. Their files cannot be checked from here."""
 
 import shlex
-import sys
 from dataclasses import replace
 
 from ps_trainer.cli.options import Arguments
@@ -66,5 +65,5 @@ def _on_vertex(cluster: Vertex, options: list[str], settings: Settings, dry_run:
 
 
 def _show(text: str) -> int:
-    console.write(sys.stdout, text)
+    console.output(text)
     return 0

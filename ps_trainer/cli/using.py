@@ -1,7 +1,6 @@
 """`ps-trainer evaluate`, `export` and `transcribe`. Each needs only its folder, and writes nothing in it."""
 
 import json
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
@@ -66,7 +65,7 @@ def finish(settings: Settings, *, export_format: ExportFormat | None = None, as_
         if has_test:
             result = ending.test(task.corpus("test"))
             text = json.dumps(result.scores) if as_json else describe_test(result.scores, result.worst, result.parts)
-            console.write(sys.stdout, text)
+            console.output(text)
         ending.show_one_clip()
     return 0
 
@@ -88,7 +87,7 @@ def transcribe(arguments: Arguments, options: CommandOptions) -> int:
                 console.error(f"{transcript.error}. Check the file.")
                 line |= {"text": None, "error": transcript.error}
                 exit_code = BadInput.exit_code
-            console.write(sys.stdout, json.dumps(line) if options.as_json else plain)
+            console.output(json.dumps(line) if options.as_json else plain)
     return exit_code
 
 

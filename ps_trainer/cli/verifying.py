@@ -1,7 +1,6 @@
 """`ps-trainer embed` and `verify`, with an export of the speaker task."""
 
 import json
-import sys
 from collections.abc import Callable
 
 from ps_trainer.artifacts import exports
@@ -26,7 +25,7 @@ def embed(arguments: Arguments, options: CommandOptions) -> int:
             console.error(f"{problem}. Check the file.")
             values, line = [], {"audio": path, "embedding": None, "error": str(problem)}
             exit_code = BadInput.exit_code
-        console.write(sys.stdout, json.dumps(line) if options.as_json else " ".join(f"{value:.6g}" for value in values))
+        console.output(json.dumps(line) if options.as_json else " ".join(f"{value:.6g}" for value in values))
     return exit_code
 
 
@@ -45,7 +44,7 @@ def verify(arguments: Arguments, options: CommandOptions) -> int:
         text = f"score {score:.4f}; the export has no threshold, so give --threshold for a verdict"
     else:
         text = f"{'same speaker' if is_same else 'different speakers'}: score {score:.4f}, threshold {threshold:.4f}"
-    console.write(sys.stdout, text)
+    console.output(text)
     return 0
 
 

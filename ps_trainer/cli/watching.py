@@ -1,10 +1,10 @@
 """`ps-trainer status` and `ps-trainer report`. Neither needs TensorFlow."""
 
 import json
-import sys
 import time
 
-from ps_trainer.artifacts.history import beat_seconds, read_run, read_status
+from ps_trainer.artifacts.history import read_run, read_status
+from ps_trainer.artifacts.liveness import beat_seconds
 from ps_trainer.cli.commands import CommandOptions
 from ps_trainer.cli.options import Arguments
 from ps_trainer.config.settings import Settings
@@ -60,7 +60,7 @@ def _follow(folder: Location, *, as_json: bool) -> Status:
 
 
 def _print(status: Status, *, as_json: bool) -> None:
-    console.write(sys.stdout, json.dumps(status.model_dump()) if as_json else text.describe(status, time.time()))
+    console.output(json.dumps(status.model_dump()) if as_json else text.describe(status, time.time()))
 
 
 def _folder(word: str) -> Location:

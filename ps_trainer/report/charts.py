@@ -41,9 +41,15 @@ class Chart(NamedTuple):
         return round(BOTTOM - (BOTTOM - TOP) * self.up.share(value), 1)
 
 
-def linear(label: str, values: Iterable[float], text: Callable[[float], str] = "{:g}".format, least: float = 0) -> Axis:
-    """From zero or below, in round steps of at least `least`."""
-    low, high = min(known := [0.0, *values]), max(known)
+def linear(
+    label: str,
+    values: Iterable[float],
+    text: Callable[[float], str] = "{:g}".format,
+    least: float = 0,
+    origin: float = 0,
+) -> Axis:
+    """It takes in the origin too, and goes in round steps of at least `least`."""
+    low, high = min(known := [origin, *values]), max(known)
     rough = max((high - low) / 5, least) or 1.0
     step = next(each for factor in (1, 2, 5, 10) if (each := factor * 10.0 ** math.floor(math.log10(rough))) >= rough)
     first = math.floor(low / step)

@@ -1,7 +1,8 @@
-"""Lines for the user. Printing never ends a run."""
+"""Lines for the user. The log never ends a run."""
 
 import io
 import os
+import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from typing import TextIO
 
-from ps_trainer.errors import Interrupted
+from ps_trainer.errors import Failure, Interrupted
 
 _lock = threading.RLock()
 _prefix = ""
@@ -66,6 +67,17 @@ def log_stream() -> TextIO:
 
 def say(message: str) -> None:
     write(log_stream(), message, _prefix)
+
+
+def output(text: str) -> None:
+    """A command's result. Unlike a line of the log, it must arrive."""
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        if isinstance(error, BrokenPipeError):
+            raise SystemExit(128 + signal.SIGPIPE) from None
+        raise Failure(f"Cannot write to standard output: {error.strerror}.") from None
 
 
 def warn(message: str) -> None:

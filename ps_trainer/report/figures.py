@@ -9,6 +9,7 @@ from ps_trainer.report.charts import Chart, Line, Point
 from ps_trainer.report.run import Event, Run, ScoreCounts
 
 _MOST_POINTS = 1000
+_BINS_A_BAR = 5
 
 
 def learning_curves(runs: Sequence[Run]) -> list[Chart]:
@@ -51,18 +52,19 @@ def traffic(run: Run) -> Chart | None:
 
 
 def pair_charts(counts: ScoreCounts) -> list[Chart]:
-    middles = [(low + high) / 2 for low, high in itertools.pairwise(counts.edges)]
+    bars = [slice(first, first + _BINS_A_BAR) for first in range(0, len(counts.edges) - 1, _BINS_A_BAR)]
+    middles = [(counts.edges[bar][0] + counts.edges[1:][bar][-1]) / 2 for bar in bars]
     same, different = _shares(counts.same), _shares(counts.different)
     lines = [
-        Line("one speaker", _known(zip(middles, same, strict=False))),
-        Line("two speakers", _known(zip(middles, different, strict=False)), colour=1),
+        Line("one speaker", [(middle, sum(same[bar])) for middle, bar in zip(middles, bars, strict=True)]),
+        Line("two speakers", [(middle, sum(different[bar])) for middle, bar in zip(middles, bars, strict=True)], 1),
     ]
     accepts = (1 - below for below in itertools.accumulate(different, initial=0.0))
     det = Line("each threshold", _known(zip(accepts, itertools.accumulate(same, initial=0.0), strict=False)))
     level = Line("equal errors", [(0, 0), (1, 1)], colour=1, is_dashed=True)
     shares = charts.linear("share of pairs", _ups(lines), charts.percent)
     return [
-        Chart("Score distributions", charts.linear("cosine", counts.edges), shares, lines),
+        Chart("Score distributions", charts.linear("cosine", counts.edges, origin=counts.edges[0]), shares, lines),
         Chart(
             "DET curve", charts.normal_deviates("false accepts"), charts.normal_deviates("false rejects"), [det, level]
         ),

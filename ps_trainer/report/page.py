@@ -9,7 +9,7 @@ from rapidfuzz.distance import Levenshtein
 from ps_trainer import __version__
 from ps_trainer.report import charts, console, figures
 from ps_trainer.report import status as text
-from ps_trainer.report.results import describe_scores
+from ps_trainer.report.results import describe_scores, score_label
 from ps_trainer.report.run import Run
 from ps_trainer.report.time_split import PARTS
 from ps_trainer.report.timeline import timeline_of
@@ -26,6 +26,7 @@ def render(runs: Sequence[Run]) -> str:
         "size": console.size,
         "duration": console.duration,
         "scores": describe_scores,
+        "score_label": score_label,
         "setting": _setting,
     }
     environment.globals |= {"charts": charts, "figures": figures, "text": text, "parts": PARTS}

@@ -5,11 +5,17 @@ from typing import Any
 
 from ps_trainer.report import console
 
+Scores = dict[str, int | float | None]
+
+
+def score_label(name: str) -> str:
+    return name.upper().replace("GREEDY_", "greedy ")
+
 
 def describe_scores(scores: Mapping[str, float | None]) -> str:
     """`loss 1.234, WER 5.00%`: every score but the loss is a rate."""
     return ", ".join(
-        f"loss {value:.3f}" if name == "loss" else f"{name.upper().replace('GREEDY_', 'greedy ')} {value:.2%}"
+        f"loss {value:.3f}" if name == "loss" else f"{score_label(name)} {value:.2%}"
         for name, value in scores.items()
         if name != "samples" and value is not None
     )

@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from ps_trainer.report.results import Scores
 from ps_trainer.report.status import Status
 from ps_trainer.report.time_split import TimeSplit
 from ps_trainer.report.verdict import Verdict
-
-Scores = dict[str, int | float | None]
 
 
 class Event(BaseModel):
@@ -29,7 +28,7 @@ class Event(BaseModel):
 class ScoreCounts(BaseModel):
     """How many pairs of one speaker, and of two, have a cosine between each two of the edges."""
 
-    edges: list[float]
+    edges: list[float] = Field(min_length=2)
     same: list[int]
     different: list[int]
 
@@ -40,7 +39,6 @@ class Summary(BaseModel):
     error: str | None = None
     scheme: str | None = None
     choice: dict[str, Any] | None = None
-    precision: str | None = None
     epochs: int = 0
     steps: int = 0
     audio_seconds_per_second: float = 0.0
@@ -68,6 +66,10 @@ class Run(NamedTuple):
 
     @property
     def epochs(self) -> list[Event]:
-        """An epoch that was trained again after a fault counts as it last ended."""
-        ends = {event.epoch: event for event in self.events if event.event == "epoch_end"}
-        return [ends[epoch] for epoch in sorted(ends)]
+        """A run that went back to an older checkpoint has left the later epochs behind."""
+        ends: list[Event] = []
+        for end in (event for event in self.events if event.event == "epoch_end"):
+            while ends and ends[-1].epoch >= end.epoch:
+                ends.pop()
+            ends.append(end)
+        return ends

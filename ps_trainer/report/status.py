@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from ps_trainer.report import console
 from ps_trainer.report.progress import bar
-from ps_trainer.report.results import describe_scores
+from ps_trainer.report.results import Scores, describe_scores
 from ps_trainer.report.time_split import PARTS, TimeSplit
 from ps_trainer.report.verdict import Verdict
 
@@ -51,7 +51,7 @@ class Status(BaseModel):
     steps: int = 0
     seconds_left: float | None = None
     train_loss: float | None = None
-    dev: dict[str, int | float | None] | None = None
+    dev: Scores | None = None
     tasks: list[TaskStatus] = []
     time_split: TimeSplit = TimeSplit()
     verdict: Verdict | None = None
@@ -62,20 +62,22 @@ def task_table(status: Status) -> list[str]:
     return console.table([("task", "host", "devices", "state"), *rows]) if rows else []
 
 
-def headline(status: Status) -> str:
-    parts = [
-        f"Epoch {min(status.epochs + (status.alive or status.batch > 0), status.total_epochs)}/{status.total_epochs}"
-    ]
+def position(status: Status) -> str:
+    epoch = min(status.total_epochs, status.epochs + (status.alive or status.batch > 0))
+    text = f"Epoch {epoch}/{status.total_epochs}"
     if status.batches and status.total_epochs:
         share = min(1.0, (status.epochs + status.batch / status.batches) / status.total_epochs)
-        parts[0] += f" {bar(share)} {share:.0%}"
-    if status.seconds_left is not None:
-        parts[0] += f", {console.duration(status.seconds_left)} left"
-    if status.train_loss is not None:
-        parts.append(f"train loss {status.train_loss:.3f}")
-    if status.dev:
-        parts.append(f"dev {describe_scores(status.dev)}")
-    return "; ".join(parts)
+        text += f" {bar(share)} {share:.0%}"
+    return text if status.seconds_left is None else f"{text}, {console.duration(status.seconds_left)} left"
+
+
+def scores(status: Status) -> list[str]:
+    named = {"train": describe_scores({"loss": status.train_loss}), "dev": describe_scores(status.dev or {})}
+    return [f"{name} {text}" for name, text in named.items() if text]
+
+
+def headline(status: Status) -> str:
+    return "; ".join([position(status), *scores(status)])
 
 
 def log_lines(status: Status) -> list[str]:
@@ -94,12 +96,12 @@ def time_table(status: Status) -> list[str]:
 
 def chiefs_time(split: TimeSplit) -> str:
     evaluation, checkpoints = map(console.duration, (split.chief.evaluation, split.chief.checkpoints))
-    return f"The chief spent {evaluation} on evaluation and {checkpoints} on checkpoints."
+    return f"Since training last started, the chief spent {evaluation} on evaluation and {checkpoints} on checkpoints."
 
 
 def panel(status: Status) -> list[str]:
     verdict = textwrap.wrap(status.verdict.sentence, 79) if status.verdict else []
-    return [headline(status), *time_table(status), *verdict]
+    return [position(status), "; ".join(scores(status)), *time_table(status), *verdict]
 
 
 def state_line(status: Status, now: float) -> str:

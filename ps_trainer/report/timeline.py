@@ -26,7 +26,6 @@ class Timeline:
     marks: list[Mark] = field(default_factory=list)
     _open: dict[int, Span] = field(default_factory=dict)
     _last_time: float | None = None  # None between commands
-    _is_regrouping: bool = False
 
     @property
     def axis(self) -> charts.Axis:
@@ -35,12 +34,12 @@ class Timeline:
         return axis._replace(ticks=[(tick * unit, f"{text} {name}") for tick, text in axis.ticks])
 
     def add(self, event: Event) -> None:
-        known = self._open.get(event.task)
-        # A chief that was killed wrote no end, and the next one meets its workers anew.
-        if event.event == "worker_joined" and known and known.state == "present" and not self._is_regrouping:
-            self._end_command("the chief died")
-        if self._last_time is None and self.workers:
-            self.marks.append(Mark(self.seconds, "resumed"))
+        if event.event == "command_start":
+            if self._last_time is not None:
+                self.marks.append(Mark(self.seconds, "the chief died"))
+            if self.workers:
+                self.marks.append(Mark(self.seconds, "resumed"))
+            self._open, self._last_time = {}, event.time
         self.run_until(event.time)
         match event.event:
             case "worker_joined":
@@ -53,26 +52,19 @@ class Timeline:
             case "ps_lost":
                 self.marks.append(Mark(self.seconds, f"ps {event.task} was lost"))
             case "regroup":
-                self._is_regrouping = True
                 self.marks.append(Mark(self.seconds, event.reason))
-            case "run_start":
-                self._is_regrouping = False
             case "run_end":
-                self._end_command(None)
+                self._open, self._last_time = {}, None
 
     def run_until(self, time: float) -> None:
-        self.seconds += max(0.0, time - (self._last_time or time))
-        self._last_time = time
+        if self._last_time is not None:
+            self.seconds, self._last_time = self.seconds + max(0.0, time - self._last_time), time
         for span in self._open.values():
             span.end = self.seconds
 
     def _begin(self, worker: int, state: Literal["present", "lost"]) -> None:
         self._open[worker] = Span(self.seconds, self.seconds, state)
         self.workers.setdefault(worker, []).append(self._open[worker])
-
-    def _end_command(self, why: str | None) -> None:
-        self.marks += [Mark(self.seconds, why)] if why else []
-        self._open, self._last_time = {}, None
 
 
 def timeline_of(run: Run) -> Timeline:

@@ -11,11 +11,12 @@ Limit = Literal["compute", "input", "network", "ps", "worker", "evaluation", "ch
 _WORTH_MENDING = 0.2  # of the workers' time
 _SLOW = 2.0  # times as long as the fastest worker takes for a second of audio
 _PS_AT_WORK = 0.5  # of the time that a worker spends on the network. With less, the ps too waits for the link
+_LEAST_PS_LOAD = 0.3  # cores
 _LOCKSTEP = ("sync", "allreduce")
 
 _NETWORK_FIXES = {"local": "raise --local_steps or lower --local_bits, though rounds also lengthen as a run goes on"}
 _WAITING_FIXES = {
-    "async": "raise --train_batch_size or use fewer workers, since these have little to do between epochs' ends",
+    "async": "raise --train_batch_size, since steps and epochs this short are mostly scheduling",
     "local": "raise --local_steps, though rounds also lengthen as a run goes on",
 }
 
@@ -67,7 +68,7 @@ def _exchange(split: TimeSplit, scheme: str) -> _Suspect:
     share = split.of_all_workers.shares()["network"]
     load, busiest = max(((load, index) for index, load in split.ps_load.items()), default=(0.0, 0))
     fix = _NETWORK_FIXES.get(scheme, "use --scheme local")
-    if load > _PS_AT_WORK * share and scheme != "allreduce":
+    if load > max(_LEAST_PS_LOAD, _PS_AT_WORK * share) and scheme != "allreduce":
         return _Suspect(
             share,
             "ps",
@@ -77,7 +78,7 @@ def _exchange(split: TimeSplit, scheme: str) -> _Suspect:
     return _Suspect(
         share,
         "network",
-        f"The network limits the run, as the workers spend {share:.0%} of their time on transfers: {fix}.",
+        f"The network limits the run, as the workers spend {share:.0%} of their time exchanging weights: {fix}.",
     )
 
 
@@ -89,18 +90,19 @@ def _idleness(split: TimeSplit, scheme: str) -> list[_Suspect]:
     )
     rest = waiting - evaluation - checkpoints
     fix = _WAITING_FIXES.get(scheme, "raise --accumulation_steps or use --scheme local, since batches differ in length")
+    snapshots = ", or use --scheme local, which pulls no snapshots" if split.ps_load and scheme != "local" else ""
     return [
         _Suspect(
             evaluation,
             "evaluation",
             f"Evaluation limits the run, as the workers stand idle for it {evaluation:.0%} of the time: raise "
-            "--validation_step, or set --limit_dev or --chief_gpu.",
+            "--validation_step, set --limit_dev, or in a cluster set --chief_gpu.",
         ),
         _Suspect(
             checkpoints,
             "checkpoints",
             f"Checkpoints limit the run, as the workers stand idle for them {checkpoints:.0%} of the time: raise "
-            "--checkpoint_secs, or put --checkpoint_dir on a faster disk.",
+            f"--checkpoint_secs if it is shorter than an epoch, or put --checkpoint_dir on a faster disk{snapshots}.",
         ),
         _Suspect(
             rest,
@@ -124,7 +126,7 @@ def _slow_worker(split: TimeSplit, scheme: str) -> list[_Suspect]:
     else:
         cause, fix = "computing", "see what else runs on its machine"
     if scheme in _LOCKSTEP:
-        fix += ", or use --scheme local or --scheme sync --backup_workers 1"
+        fix += ", use --scheme local, or use --scheme sync with more --backup_workers"
     else:
         fix += f", since --scheme {scheme} already gives it fewer batches"
     sentence = (

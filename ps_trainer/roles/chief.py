@@ -9,7 +9,7 @@ import tensorflow as tf
 from ps_trainer.artifacts import exports
 from ps_trainer.artifacts.checkpoints import Checkpoints
 from ps_trainer.artifacts.record import RunRecord
-from ps_trainer.artifacts.state import Arrays
+from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.cluster.spec import CHIEF, Cluster
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.corpus import Corpus
@@ -18,22 +18,18 @@ from ps_trainer.errors import StartAgain
 from ps_trainer.processes import stop_request
 from ps_trainer.report import console
 from ps_trainer.report.results import describe_scores, describe_test
-from ps_trainer.roles.agreement import training_terms
+from ps_trainer.roles.assembly import Assembly
 from ps_trainer.roles.attendance import Attendance
 from ps_trainer.roles.ending import Ending
 from ps_trainer.roles.keeper import Keeper
 from ps_trainer.roles.memory import explaining_out_of_memory
-from ps_trainer.roles.monitor import Monitor, own_task
+from ps_trainer.roles.monitor import Monitor
 from ps_trainer.roles.plateaus import why_stalled
 from ps_trainer.roles.roster import Roster
 from ps_trainer.roles.training import Training
-from ps_trainer.roles.worker import start_feeding
-from ps_trainer.schemes import auto
-from ps_trainer.schemes.base import Hardware, Workforce, common_hardware
-from ps_trainer.schemes.feed import Feed
+from ps_trainer.schemes.base import Workforce
 from ps_trainer.schemes.registry import SCHEMES
 from ps_trainer.schemes.step import Stepper
-from ps_trainer.schemes.workforce import OneProcess, connect
 from ps_trainer.tasks.base import Evaluation
 from ps_trainer.tasks.sources import Beginning, begin
 
@@ -59,7 +55,7 @@ def run_chief(cluster: Cluster | None, settings: Settings, attendance: Attendanc
 class Chief:
     def __init__(self, beginning: Beginning, cluster: Cluster | None, roster: Roster, record: RunRecord) -> None:
         self._settings, self._task = beginning.settings, beginning.task
-        self._cluster, self._roster, self._record = cluster, roster, record
+        self._roster, self._record = roster, record
         self._role = CHIEF if cluster else None
         self._checkpoints = Checkpoints(record.folder)
         record.continue_from(self._checkpoints)
@@ -67,19 +63,18 @@ class Chief:
         self._keeper = Keeper(beginning, self._checkpoints, record, self._monitor, self._evaluate)
         self._formats = self._task.prepare_ending(None)
         self._sets: dict[Split, Corpus] = {}
-        self._step_seconds: list[float] = []  # of each worker
-        self._own_feed: Feed | None = None  # in one process
-        devices = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
-        self._monitor.own_tasks.append(own_task("chief", cluster and cluster.addresses[CHIEF], devices))
+        self._assembly = Assembly(cluster, self._settings, self._task, roster, record, self._monitor)
 
     def run(self) -> None:
+        if self._roster.attendance.is_blank:
+            self._record.event("command_start")
         with self._monitor:
             self._read_data()
-            hardware = self._gather_workers()
+            self._assembly.gather(self._sets["train"])
             self._introduce()
-            workforce, training = self._roster.while_watching(lambda: self._set_up(hardware))
+            workforce, training = self._roster.while_watching(self._set_up)
             with workforce.on_chief():
-                if not self._is_done():
+                if training:
                     self._train(training)
                 self._export_and_test()
 
@@ -92,10 +87,8 @@ class Chief:
                     break
         if not self._is_done() and not stop_request.signal:
             raise StartAgain("Regrouping, to take in a worker.")
-        if self._own_feed:
-            self._own_feed.close()
+        self._assembly.end_training()
         self._monitor.end_training()
-        stop_request.check()
 
     def _is_done(self) -> bool:
         return self._record.progress.epochs >= self._settings.epochs or self._keeper.has_stalled
@@ -107,33 +100,6 @@ class Chief:
                 self._sets[split] = self._task.corpus(split)
                 self._record.skipped += self._sets[split].skipped
 
-    def _gather_workers(self) -> Hardware:
-        """Narrows the cluster to the tasks that are there. Returns what all the workers can compute on."""
-        if not self._cluster:
-            self._roster.attendance.mark(0, "present")
-            self._record.event("worker_joined", task=0)
-            self._record.worker_count = 1
-            self._own_feed, hardware = start_feeding(self._settings, self._task, self._sets["train"], index=0)
-            self._monitor.own_tasks.append(own_task("worker", None, hardware.label))
-            return hardware
-        self._monitor.activity = "waiting for the other tasks"
-        self._record.worker_count = len(self._cluster.roles("worker"))
-        if not self._cluster.is_loopback and self._roster.attendance.is_blank:
-            console.say(
-                "The cluster's ports have no authentication: whoever can connect to one can run code as you. "
-                "docs/security.md shows how to close them to other hosts."
-            )
-        cards = self._roster.gather(training_terms(self._settings, self._task, self._sets["train"]))
-        self._cluster = self._cluster.only([CHIEF, *cards])
-        self._step_seconds = [card.step_seconds for card in cards.values() if card.step_seconds]
-        each = [card.hardware for card in cards.values() if card.hardware]
-        hardware = common_hardware(each)
-        if any(other != hardware for other in each):
-            # Like CPUs can time bfloat16 differently, which is nothing for the user to mend.
-            tell = console.say if {(other.kind, other.devices) for other in each} == {("CPU", 1)} else console.warn
-            tell(f"The workers' devices differ, so each uses {hardware}: {'; '.join(map(str, each))}.")
-        return hardware
-
     def _introduce(self) -> None:
         self._monitor.introduce_tasks()
         sizes = (
@@ -142,44 +108,30 @@ class Chief:
         )
         console.say(f"Data: {', '.join(sizes)}")
 
-    def _set_up(self, hardware: Hardware) -> tuple[Workforce, Training]:
-        workforce = self._connect(self._cluster, hardware) if self._cluster else OneProcess(hardware)
+    def _set_up(self) -> tuple[Workforce, Training | None]:
+        workforce = self._assembly.connect()
         with workforce.on_chief():
-            return workforce, self._restore(workforce)
+            start = self._keeper.restore(self._sets["train"], self._sets.get("dev"))
+            self._record.precision = workforce.hardware.precision
+            if self._is_done():
+                console.say("There is nothing left to train")
+                self._record.run_start(self._settings.model_dump(mode="json"), weights_on=[])
+                return workforce, None
+            return workforce, self._prepare_training(workforce, start)
 
-    def _connect(self, cluster: Cluster, hardware: Hardware) -> Workforce:
-        if cluster.roles("ps") and self._settings.scheme == "allreduce":
-            console.warn("allreduce uses no ps, so the ps tasks stand idle. They can be left out.")
-        return connect(cluster, self._settings.scheme, hardware, self._roster.workers_present)
-
-    def _restore(self, workforce: Workforce) -> Training:
-        record, corpus = self._record, self._sets["train"]
-        settings = self._settle_scheme(workforce)
-        record.scheme, record.precision = settings.scheme, workforce.hardware.precision
-        start = self._keeper.restore(corpus, self._sets.get("dev"))
-        batches = len(self._task.plan(corpus, 0))
-        stepper = Stepper(settings, self._task, workforce, batches, start.optimiser)
+    def _prepare_training(self, workforce: Workforce, start: Snapshot) -> Training:
+        corpus = self._sets["train"]
+        settings = self._assembly.settle_scheme(workforce, corpus)
+        stepper = Stepper(settings, self._task, workforce, len(self._task.plan(corpus, 0)), start.optimiser)
         scheme = SCHEMES[settings.scheme](stepper, start)
-        servers = f"{workforce.parameter_servers} ps and " if workforce.parameter_servers else ""
-        where = f"on {servers}{console.count(workforce.workers, 'worker')}, {settings.scheme}"
         console.say(
-            f"Training {settings.model} ({sum(array.size for array in start.weights.values()):,} weights) "
-            f"{where if self._cluster else 'in one process'}, on {workforce.hardware}: "
-            f"{console.count(settings.epochs, 'epoch')} of {console.count(batches, 'batch')}, "
+            f"Training {settings.model} ({stepper.layout.size:,} weights) {self._assembly.describe(workforce)}: "
+            f"{console.count(settings.epochs, 'epoch')} of {console.count(stepper.batches, 'batch')}, "
             f"learning rate {settings.learning_rate:g}"
         )
-        record.run_start(self._settings.model_dump(mode="json"), scheme.weights_on)
-        return Training(
-            settings,
-            self._task,
-            corpus,
-            scheme,
-            workforce,
-            self._roster,
-            self._monitor.stopwatch,
-            record.progress,
-            partial(self._set_rate, stepper),
-        )
+        self._record.run_start(self._settings.model_dump(mode="json"), scheme.weights_on)
+        stopwatch, set_rate = self._monitor.stopwatch, partial(self._set_rate, stepper)
+        return Training(stepper, self._task, corpus, scheme, self._roster, stopwatch, start.progress, set_rate)
 
     def _set_rate(self, stepper: Stepper, epoch: int) -> None:
         if (factor := self._keeper.rate_factor(epoch)) != stepper.rate_factor:
@@ -187,27 +139,9 @@ class Chief:
             rate = factor * self._settings.learning_rate
             console.say(f"After a plateau in the dev loss, the learning rate is {rate:g} from epoch {epoch + 1}")
 
-    def _settle_scheme(self, workforce: Workforce) -> Settings:
-        """The settings, with a scheme in the place of auto."""
-        settings, record = self._settings, self._record
-        earlier, record.choice = record.choice, None
-        if settings.scheme != "auto":
-            return settings
-        if not self._cluster:
-            return settings.model_copy(update={"scheme": "async"})  # which is plain Adam there
-        cluster = auto.describe(self._cluster, workforce.hardware)
-        if earlier and earlier.cluster == cluster:
-            record.choice = earlier
-            console.say(f"The cluster is as it was, so the scheme stays {earlier.scheme}")
-        else:
-            costs = auto.measure(settings, self._task, self._sets["train"], workforce, self._step_seconds)
-            record.choice = auto.choose(costs, settings, cluster)
-            console.say(record.choice.why)
-        steps = settings.local_steps or record.choice.local_steps
-        return settings.model_copy(update={"scheme": record.choice.scheme, "local_steps": steps})
-
     def _export_and_test(self) -> None:
         settings, record = self._settings, self._record
+        stop_request.check()
         if record.progress.epochs < settings.epochs:
             record.status = "stopped_early"
             console.say(f"Stopping early: {why_stalled(settings)}")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ps_trainer.artifacts import exports
-from ps_trainer.artifacts.checkpoints import Choice
+from ps_trainer.artifacts.checkpoints import ChosenWeights
 from ps_trainer.config.settings import CardSettings, ExportFormat, Settings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.errors import check_format_version
@@ -20,7 +20,7 @@ _CALIBRATION = "calibration.json"
 
 
 class Ending:
-    def __init__(self, settings: Settings, task: Task, choice: Choice, dev: Corpus | None) -> None:
+    def __init__(self, settings: Settings, task: Task, choice: ChosenWeights, dev: Corpus | None) -> None:
         self._settings, self._task, self._choice = settings, task, choice
         self.calibration = task.calibrate(choice.weights, dev, self._earlier_calibration())
 

@@ -1,17 +1,16 @@
-"""Tells what the run is doing, from a thread of its own: in the terminal or log, in status.json, and to TensorBoard."""
+"""Tells what the run is doing, from threads of its own: in the terminal or log, in status.json, and to TensorBoard."""
 
 import os
-import socket
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-from ps_trainer.artifacts.history import beat_seconds, identify
+from ps_trainer.artifacts.liveness import REGROUPING, beat_seconds, identify
 from ps_trainer.artifacts.record import RunRecord
 from ps_trainer.config.settings import Settings
-from ps_trainer.errors import Failure
+from ps_trainer.errors import Failure, StartAgain
 from ps_trainer.report import console, progress
 from ps_trainer.report import status as text
 from ps_trainer.report.live import LiveProgress
@@ -37,16 +36,22 @@ class Monitor:
         self._training: Training | None = None
         self._is_training, self._showing = False, threading.Lock()
         self._said_limit = "compute"
-        self._closed, self._thread = threading.Event(), threading.Thread(target=self._run, daemon=True)
+        self._closed = threading.Event()
+        # Apart, so that a bucket which does not answer cannot freeze the terminal.
+        self._threads = [threading.Thread(target=job, daemon=True) for job in (self._keep_showing, self._keep_storing)]
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._closed.set()
-        self._thread.join(timeout=10)  # a bucket may not answer
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self._stop_showing()
+        if isinstance(error, StartAgain):
+            self.activity = REGROUPING
+        self._closed.set()
+        for thread in self._threads:
+            thread.join(timeout=10)
 
     def introduce_tasks(self) -> None:
         console.say("\n".join(text.task_table(self._status())))
@@ -58,7 +63,7 @@ class Monitor:
     def end_training(self) -> None:
         self._stop_showing()
         self.activity = "exporting and testing"
-        if (status := self._status()).verdict and self._training:
+        if (status := self._status()).verdict:
             table = [*text.time_table(status), text.chiefs_time(status.time_split)]
             console.say("\n".join([*table, status.verdict.sentence]))
 
@@ -76,28 +81,30 @@ class Monitor:
                 self._is_training = False
                 self._live.clear()
 
-    def _run(self) -> None:
-        written_at, reviewed_at = 0.0, time.monotonic()
-        while not self._closed.is_set():
-            status, now = self._status(), time.monotonic()
+    def _keep_showing(self) -> None:
+        reviewed_at = time.monotonic()
+        while not self._closed.wait(_TICK_SECONDS):
+            self.stopwatch.note(self._roster.absent_workers(), self._roster.ps_loads())
+            status = self._status()
             self._roster.announce(status.steps)
             with self._showing:
                 if self._is_training:
                     self._live.show(text.panel(status), text.log_lines(status))
-            if self._is_training and now - reviewed_at > _REVIEW_SECONDS:
-                reviewed_at = now
+            if self._is_training and time.monotonic() - reviewed_at > _REVIEW_SECONDS:
+                reviewed_at = time.monotonic()
                 self._review(status)
-            if now - written_at >= beat_seconds(self._record.folder):
-                written_at = now
-                self._store(status)
-            self._closed.wait(_TICK_SECONDS)
-        self._store(self._status())
+
+    def _keep_storing(self) -> None:
+        self._store()
+        while not self._closed.wait(beat_seconds(self._record.folder)):
+            self._store()
+        self._store()
         self._board.close()
 
-    def _store(self, status: Status) -> None:
-        self._board.flush()
+    def _store(self) -> None:
         with suppress(OSError, Failure):  # the next checkpoint reports a full disk or an outage
-            self._record.write_status(status)
+            self._record.write_status(self._status())
+        self._board.flush()
 
     def _review(self, status: Status) -> None:
         self._board.scalars(status.steps, "train", {"loss_so_far_in_epoch": status.train_loss})
@@ -113,7 +120,6 @@ class Monitor:
 
     def _status(self) -> Status:
         record, training = self._record, self._training
-        self.stopwatch.note(self._roster.absent_workers(), self._roster.ps_loads())
         split = self.stopwatch.split() if training else record.time_split
         reached, rates = training.progress if training else record.progress, self.stopwatch.rates()
         tasks = [task.model_copy() for task in (*self.own_tasks, *self._roster.task_statuses())]
@@ -140,7 +146,3 @@ class Monitor:
             time_split=split,
             verdict=judge(split, str(record.scheme)),
         )
-
-
-def own_task(job: str, address: object, devices: object) -> TaskStatus:
-    return TaskStatus(job=job, address=str(address or socket.gethostname()), devices=str(devices), state="ready")

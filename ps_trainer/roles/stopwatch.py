@@ -17,9 +17,10 @@ _RECENT_SECONDS = 60.0
 
 @dataclass
 class _Clock:
-    """A worker's, while it is there. Its sums fade, so that their ratio is a recent rate."""
+    """A worker's, while it is there. The last two sums fade, so that their ratio is a recent rate."""
 
     read_at: float
+    unspent: float = 0.0  # seconds that no step accounts for
     seconds: float = 0.0
     audio_seconds: float = 0.0
 
@@ -36,7 +37,8 @@ class Stopwatch:
             clock = self._clocks.setdefault(step.worker, _Clock(monotonic()))
             worker = self._advance(step.worker)
             # What is reported as a clock starts was done before it, and includes the setting up of the graph.
-            if step.input_seconds + step.compute_seconds + step.network_seconds <= worker.waiting:
+            if (spent := step.input_seconds + step.compute_seconds + step.network_seconds) <= clock.unspent:
+                clock.unspent -= spent
                 worker.input += step.input_seconds
                 worker.compute += step.compute_seconds
                 worker.network += step.network_seconds
@@ -52,8 +54,10 @@ class Stopwatch:
 
     def stop(self) -> None:
         """The workers have nothing more to do."""
-        self.split()
-        self._is_stopped = True
+        with self._lock:
+            for index in self._clocks:
+                self._advance(index)
+            self._is_stopped = True
 
     @contextmanager
     def chief_at(self, work: Literal["evaluation", "checkpoints"]) -> Iterator[None]:
@@ -74,9 +78,8 @@ class Stopwatch:
             chief.idled_by_checkpoints += (1 - share) * seconds
 
     def split(self) -> TimeSplit:
+        """Up to each worker's last report. Since then it may as well have been computing as waiting."""
         with self._lock:
-            for index in self._clocks:
-                self._advance(index)
             return self._split.model_copy(deep=True)
 
     def rates(self) -> dict[int, float]:
@@ -92,5 +95,6 @@ class Stopwatch:
         seconds, clock.read_at = 0.0 if self._is_stopped else now - clock.read_at, now
         fading = math.exp(-seconds / _RECENT_SECONDS)
         worker.seconds += seconds
+        clock.unspent += seconds
         clock.seconds, clock.audio_seconds = clock.seconds * fading + seconds, clock.audio_seconds * fading
         return worker

@@ -26,7 +26,7 @@ class TensorBoard:
         self._resources = ExitStack()
         self._writer: Any = None
         self._local = self._path
-        self._has_failed = False
+        self._has_failed = self._is_ahead_of_bucket = False
 
     def start_at(self, step: int) -> None:
         """TensorBoard drops what an earlier run wrote after this step, which no checkpoint kept."""
@@ -52,8 +52,12 @@ class TensorBoard:
         try:
             if events and not self._has_failed:
                 self._append(events)
-        except (OSError, Failure, tf.errors.OpError, UnicodeError) as error:
-            self._has_failed = True
+            if self._is_ahead_of_bucket and isinstance(self._path, ObjectPath):
+                with suppress(Failure), self._local.open("rb") as file:  # after an outage, the next flush tries again
+                    self._path.upload(file)
+                    self._is_ahead_of_bucket = False
+        except (OSError, tf.errors.OpError, UnicodeError) as error:
+            self._has_failed, self._is_ahead_of_bucket = True, False
             console.warn(f"Cannot write {self._path}, so TensorBoard will show no more of this run: {error}")
 
     def close(self) -> None:
@@ -69,9 +73,7 @@ class TensorBoard:
         for event in events:
             self._writer.write(event.SerializeToString())
         self._writer.flush()
-        if isinstance(self._path, ObjectPath):
-            with self._local.open("rb") as file:
-                self._path.upload(file)
+        self._is_ahead_of_bucket = True
 
     def _open(self) -> None:
         if isinstance(self._path, ObjectPath):  # an object cannot be appended to

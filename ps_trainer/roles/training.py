@@ -9,15 +9,15 @@ from functools import partial
 import numpy as np
 
 from ps_trainer.artifacts.state import Progress, Snapshot
-from ps_trainer.config.settings import Settings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import Indices
 from ps_trainer.errors import Failure
 from ps_trainer.processes import stop_request
 from ps_trainer.roles.roster import Roster
 from ps_trainer.roles.stopwatch import Stopwatch
-from ps_trainer.schemes.base import Scheme, Step, Workforce
+from ps_trainer.schemes.base import Scheme, Step
 from ps_trainer.schemes.feed import feed_failure
+from ps_trainer.schemes.step import Stepper
 from ps_trainer.schemes.workforce import OneProcess
 from ps_trainer.tasks.base import Task
 
@@ -28,11 +28,10 @@ _MOST_DISCARDED_IN_A_ROW = 25
 class Training:
     def __init__(
         self,
-        settings: Settings,
+        stepper: Stepper,
         task: Task,
         corpus: Corpus,
         scheme: Scheme,
-        workforce: Workforce,
         roster: Roster,
         stopwatch: Stopwatch,
         start: Progress,
@@ -40,13 +39,13 @@ class Training:
     ) -> None:
         self._stopwatch, self._before_epoch = stopwatch, before_epoch
         self.progress = start.model_copy(deep=True)
-        self.batches, self.batches_done = len(task.plan(corpus, 0)), start.batch  # of an epoch
-        self._settings, self._task, self._corpus = settings, task, corpus
-        self._scheme, self._workforce, self._roster = scheme, workforce, roster
+        self.batches, self.batches_done = stepper.batches, start.batch  # of an epoch
+        self._settings, self._task, self._corpus = stepper.settings, task, corpus
+        self._scheme, self._workforce, self._roster = scheme, stepper.workforce, roster
         self._outbox: queue.Queue[Snapshot | BaseException | None] = queue.Queue()
         self._chief_is_free = threading.Event()
         self._chief_is_free.set()
-        self._abandoned = False
+        self._abandoned, self._most_discarded = False, _MOST_DISCARDED_IN_A_ROW * stepper.devices
         self._saved_at = time.monotonic()
         self._discarded_in_a_row = self._counted_bytes = 0
 
@@ -154,8 +153,7 @@ class Training:
         else:
             self._discarded_in_a_row += 1
             progress.discarded_steps += 1
-            in_a_step = self._workforce.hardware.devices * self._settings.accumulation_steps
-            if self._discarded_in_a_row >= _MOST_DISCARDED_IN_A_ROW * in_a_step:
+            if self._discarded_in_a_row >= self._most_discarded:
                 raise self._diverged(progress)
 
     def _diverged(self, progress: Progress) -> Failure:

@@ -32,7 +32,7 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
         return Card(state="ready", terms=terms, hardware=hardware, step_seconds=seconds)
 
     def work_done(steps: int) -> str:
-        return f"Trained {console.count(feed.batches_served if feed else 0, 'batch')}, with the run at step {steps:,}"
+        return f"Worked on {console.count(feed.batches_served if feed else 0, 'batch')}, with the run at step {steps:,}"
 
     hold_requests()
     exit_code = serve(role, cluster, settings, prepare, work_done)

@@ -16,7 +16,7 @@ import tensorflow as tf
 from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.errors import Failure
 from ps_trainer.schemes.assignments import LEAST_STEPS, steps_to_assign
-from ps_trainer.schemes.base import Step, Workforce, noting_idle, sharing_network
+from ps_trainer.schemes.base import Step, Workforce, network_seconds, noting_idle, sharing_network
 from ps_trainer.schemes.optimiser import AdamVariables, adam_arrays, adam_from, apply_adam, clipped, over_fewer_updates
 from ps_trainer.schemes.resident import new_name, resident_adam
 from ps_trainer.schemes.step import (
@@ -131,7 +131,7 @@ class AllReduce:
 def _without_waiting(update: list[Step]) -> list[Step]:
     """The last worker to reach the collective spends the least in it. Whatever more the others do is waiting."""
     workers = [[step for step in update if step.worker == worker] for worker in {step.worker for step in update}]
-    seconds = min(sum(step.network_seconds for step in steps) for steps in workers)
+    seconds = min(map(network_seconds, workers))
     return sorted(step for steps in workers for step in sharing_network(steps, seconds))
 
 

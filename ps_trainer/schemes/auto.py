@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ps_trainer.artifacts.state import Choice
+from ps_trainer.artifacts.state import SchemeChoice
 from ps_trainer.cluster.spec import Cluster
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.corpus import Corpus
@@ -53,7 +53,7 @@ def measure(
     )
 
 
-def choose(costs: Costs, settings: Settings, cluster: dict[str, Any]) -> Choice:
+def choose(costs: Costs, settings: Settings, cluster: dict[str, Any]) -> SchemeChoice:
     shares = {"sync": costs.synchronous()}
     if costs.workers <= _MOST_ASYNC_WORKERS:
         shares["async"] = costs.asynchronous()
@@ -71,7 +71,7 @@ def choose(costs: Costs, settings: Settings, cluster: dict[str, Any]) -> Choice:
         f"{'' if 'async' in shares else f'; async loses accuracy on {costs.workers} workers'}."
     )
     local_steps = steps if scheme == "local" else None
-    return Choice(scheme=scheme, local_steps=local_steps, why=why, cluster=cluster, measured=asdict(costs))
+    return SchemeChoice(scheme=scheme, local_steps=local_steps, why=why, cluster=cluster, measured=asdict(costs))
 
 
 def shortest_good_round(costs: Costs, *, overlap: bool = True) -> int:

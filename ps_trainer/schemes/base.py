@@ -88,6 +88,10 @@ def noting_idle(steps: Sequence[Step], workers: int) -> list[Step]:
     return [step._replace(beside_idle=beside_idle) for step in steps]
 
 
+def network_seconds(steps: Sequence[Step]) -> float:
+    return sum(step.network_seconds for step in steps)
+
+
 def sharing_network(steps: Sequence[Step], seconds: float) -> list[Step]:
     """One worker's steps, with the time of a transfer that served them all."""
     return [step._replace(network_seconds=max(0.0, seconds) / len(steps)) for step in steps]

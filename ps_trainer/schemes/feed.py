@@ -77,7 +77,7 @@ class Feed:
 
     def close(self) -> None:
         if self._profiler:
-            self._profiler.finish()
+            self._profiler.finish(self.batches_served)
 
     def answer(self, epoch: Any, upcoming: Any) -> list[Any]:
         try:

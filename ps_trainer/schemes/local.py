@@ -30,6 +30,16 @@ from ps_trainer.schemes.worker_copy import WorkerCopy
 _PULLING, _TRAINING, _PUSHING = range(3)
 
 
+class _Shape(NamedTuple):
+    """Of a round, as the chief plans it."""
+
+    batches: list[int]
+    workers: int  # that keep pace
+    slow: dict[int, Slow]
+    pulling: int  # about the steps that each of those takes during its pull
+    pushing: int  # and during its push
+
+
 class _Round(NamedTuple):
     """What every worker's closure is given."""
 
@@ -61,38 +71,35 @@ class Local:
         self._end_round = traced(self._apply_differences)
 
     def train(self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[Step], None]) -> int:
-        stepper, settings = self._stepper, self._stepper.settings
         # Steps taken during a push travel with the next one. So that a snapshot holds every step, an epoch's last
         # round takes none, and a pause waits for one more short round.
-        while_pushing = 0
-        backlog = Backlog(range(first_batch, stepper.batches), lambda: not while_pushing and pause())
-        while True:
-            present, slow = self._workforce.workers_present(), self._paces.slow()
-            slow = slow if len(slow) < present else {}
-            workers = present - len(slow)
-            abreast = workers * stepper.devices
-            done = ((epoch + 1) * stepper.batches - len(backlog)) / abreast
-            most = 1 if pause() else settings.local_steps or rounds.DEFAULT_STEPS
-            numbers = backlog.take(
-                rounds.round_batches(len(backlog), abreast, rounds.longest_round(done, workers, most))
-            )
-            if not numbers:
-                return backlog.position
-            overlaps = settings.local_overlap and self._workforce.parameter_servers
-            while_pulling = rounds.overlapped_steps(len(numbers) / abreast) if overlaps else 0
-            while_pushing = while_pulling if backlog else 0
-            steps = self._run_round(epoch, numbers, workers, slow, while_pulling, while_pushing)
+        last: _Shape | None = None
+        backlog = Backlog(range(first_batch, self._stepper.batches), lambda: not (last and last.pushing) and pause())
+        while last := self._next_round(epoch, backlog, is_pausing=pause()):
+            steps = self._run_round(epoch, last)
             self._paces.note(steps)
-            backlog.settle(numbers, noting_idle(steps, workers), report)
+            backlog.settle(last.batches, noting_idle(steps, last.workers), report)
+        return backlog.position
 
     def state(self) -> tuple[Arrays, Arrays]:
         """The optimisers' state stays where it is, and starts afresh when a run resumes."""
         return self._stepper.layout.arrays(self._model.numpy()), self._stepper.loss_scale.state()
 
-    def _run_round(
-        self, epoch: int, numbers: list[int], workers: int, slow: dict[int, Slow], pulling: int, pushing: int
-    ) -> list[Step]:
-        """Each of the `workers` that keep pace takes about so many steps while it is `pulling` and `pushing`."""
+    def _next_round(self, epoch: int, backlog: Backlog, *, is_pausing: bool) -> _Shape | None:
+        stepper, settings = self._stepper, self._stepper.settings
+        present, slow = self._workforce.workers_present(), self._paces.slow()
+        slow = slow if len(slow) < present else {}
+        workers = present - len(slow)
+        abreast = workers * stepper.devices
+        done = ((epoch + 1) * stepper.batches - len(backlog)) / abreast
+        longest = rounds.longest_round(done, workers, 1 if is_pausing else settings.local_steps or rounds.DEFAULT_STEPS)
+        numbers = backlog.take(rounds.round_batches(len(backlog), abreast, longest))
+        overlaps = settings.local_overlap and self._workforce.parameter_servers
+        overlapped = rounds.overlapped_steps(len(numbers) / abreast) if overlaps else 0
+        return _Shape(numbers, workers, slow, overlapped, overlapped if backlog else 0) if numbers else None
+
+    def _run_round(self, epoch: int, shape: _Shape) -> list[Step]:
+        numbers, workers, slow, pulling, pushing = shape
         turns = len(numbers[:: self._stepper.devices])
         phase_ends = np.array([pulling * workers, turns - pushing * workers, turns])
         plan = _Round(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from ps_trainer.processes import in_background
 from ps_trainer.report import console
 
 _WARM_UP_BATCHES = 3
@@ -23,9 +24,16 @@ class Profiler:
             except tf.errors.OpError as error:
                 console.warn(f"Cannot start TensorFlow's profiler: {error.message}")
         elif served == _WARM_UP_BATCHES + self._batches:
-            self.finish()
+            in_background(self._write)  # or the wait for it would be blamed on the input
 
-    def finish(self) -> None:
+    def finish(self, served: int) -> None:
+        if served <= _WARM_UP_BATCHES:
+            console.warn(
+                f"There is no profile: it starts after {_WARM_UP_BATCHES} batches, and this worker had no more."
+            )
+        self._write()
+
+    def _write(self) -> None:
         with self._lock:
             if self._is_recording:
                 self._is_recording = False

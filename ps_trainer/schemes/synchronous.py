@@ -5,6 +5,7 @@ With backup workers the update does not wait for the slowest few, and their batc
 """
 
 import itertools
+import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import tensorflow as tf
 from ps_trainer.artifacts.state import Snapshot
 from ps_trainer.report import console
 from ps_trainer.schemes.backlog import Backlog
-from ps_trainer.schemes.base import Step, noting_idle
+from ps_trainer.schemes.base import Step, network_seconds, noting_idle, sharing_network
 from ps_trainer.schemes.optimiser import clipped, over_fewer_updates
 from ps_trainer.schemes.pace import Paces
 from ps_trainer.schemes.step import INTEGER, INTEGERS, NUMBER, NUMBERS, Stepper, read_report, traced
@@ -54,8 +55,10 @@ class Sync(SharedAdam):
         while numbers := backlog.take((workers := self._workforce.workers_present()) * devices):
             groups = [tuple(numbers[start : start + devices]) for start in range(0, len(numbers), devices)]
             filled = self._gather(epoch, groups, workers)
+            began = time.monotonic()
             self._update_from(epoch, filled)
-            steps = list(itertools.chain(*filled.values()))
+            on_ps = time.monotonic() - began
+            steps = [step for each in filled.values() for step in sharing_network(each, network_seconds(each) + on_ps)]
             backlog.settle(numbers, noting_idle(steps, min(self._quorum, workers)), report)
             self._name_slow_workers(spare=workers - min(self._quorum, workers))
         return backlog.position

@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from ps_trainer.artifacts.state import Arrays, Scores
+from ps_trainer.artifacts.state import Arrays
 from ps_trainer.config.settings import ExportFormat
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import Indices
 from ps_trainer.data.rows import Split
+from ps_trainer.report.results import Scores
 from ps_trainer.report.run import ScoreCounts
 
 Weights = Mapping[str, tf.Tensor]

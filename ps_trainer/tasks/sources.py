@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ps_trainer.artifacts.checkpoints import Checkpoints, Choice, Source
+from ps_trainer.artifacts.checkpoints import Checkpoints, ChosenWeights, Source
 from ps_trainer.artifacts.state import Progress, Snapshot
 from ps_trainer.config.settings import ModelSettings, Settings
 from ps_trainer.errors import BadInput
@@ -48,7 +48,7 @@ def begin(settings: Settings, *, is_chief: bool) -> Beginning:
     return Beginning(settings, _with_its_state(settings, source), source)
 
 
-def open_run(settings: Settings) -> tuple[Settings, Task, Choice]:
+def open_run(settings: Settings) -> tuple[Settings, Task, ChosenWeights]:
     """The weights to test or export, with their settings and task."""
     settings = settings.model_copy(update={"drop_source_layers": 0})
     folders = [folder for folder in (settings.checkpoint_dir, settings.load_checkpoint_dir) if folder]
@@ -56,7 +56,11 @@ def open_run(settings: Settings) -> tuple[Settings, Task, Choice]:
     if source is None:
         raise Checkpoints(folders[-1]).refusal()
     settings = _with_its_model(settings, source)
-    return settings, _with_its_state(settings, source), Choice(source.checkpoint, source.read("weights"), source.why)
+    return (
+        settings,
+        _with_its_state(settings, source),
+        ChosenWeights(source.checkpoint, source.read("weights"), source.why),
+    )
 
 
 def _source(settings: Settings, is_chief: bool) -> Source | None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ps_trainer.artifacts import history
+from ps_trainer.artifacts import liveness
 from ps_trainer.cli.main import main
 from tests.clusters.lab import CHIEF, PS, Lab, worker
 from tests.corpora import tiny_flags
@@ -35,7 +35,7 @@ def test_a_live_run_shows_its_tasks_and_its_limit_and_a_dead_one_is_told_apart(
     start = lab.chief.stdout
     for job, index in lab.tasks:
         assert re.search(rf"^{job}.* +{lab.jobs[job][index]} +.*CPU.* ready$", start, re.MULTILINE), start
-    in_order = ["task ", "Data: train 46 clips", "A new run", "weights) on 1 ps and 2 workers, async"]
+    in_order = ["task  ", "Data: train 46 clips", "A new run", "weights) on 1 ps and 2 workers, async"]
     assert sorted(in_order, key=start.index) == in_order
 
     follower = processes.start("status", "run", "--follow", "--json")
@@ -53,7 +53,7 @@ def test_a_live_run_shows_its_tasks_and_its_limit_and_a_dead_one_is_told_apart(
     lab.kill(worker(1))
     wait_until(lambda: [task["state"][:4] for task in workers()] == ["trai", "lost"], "the loss to show")
     lab.chief.signal(signal.SIGSTOP)
-    monkeypatch.setattr(history, "_SILENT_SECONDS", 2)
+    monkeypatch.setattr(liveness, "_SILENT_SECONDS", 2)
     wait_until(lambda: status()["status"] == "unresponsive", "the frozen chief to show")
     lab.kill(CHIEF)
     assert (status()["status"], status()["alive"]) == ("dead", False)
@@ -74,7 +74,7 @@ def test_a_launcher_draws_progress_in_a_terminal_and_the_run_leaves_charts_and_p
         return re.search(pattern, shown) and shown.count(b"TensorFlow's profile is in") == 2
 
     wait_until(
-        lambda: has_shown(rb"left; train loss [^\n]*WER[^\x1b]*worker 1 +training[^\x1b]*%[^\x1b]*\x1b\[\d+A"),
+        lambda: has_shown(rb"left\s+train loss [^\n]*WER[^\x1b]*worker 1 +training[^\x1b]*%[^\x1b]*\x1b\[\d+A"),
         "a panel",
     )
     launcher.terminate()

@@ -12,7 +12,7 @@ from ps_trainer.report.page import marked
 from ps_trainer.report.run import Event, Run, ScoreCounts
 from ps_trainer.report.status import Status
 from ps_trainer.report.timeline import timeline_of
-from tests.processes import summary
+from tests.processes import PROGRAM, summary
 from tests.report.browser import laid_out
 from tests.stored import STORED
 
@@ -40,7 +40,7 @@ def test_the_page_shows_a_run_in_a_browser_and_users_text_stays_text(run, tmp_pa
         selector: [text.strip() for text, _ in found] for selector, found in page.items() if selector != "overflow"
     }
     assert texts["h1"] == [f"{run} finished"] and not texts["script, img, b"] and page["overflow"] == 0
-    assert (texts["td del"], texts["td ins"]) == (["left <i>now</i>"], ["lift"])
+    assert (texts["td del"], texts["td ins"]) == (["left", "<i>now</i>"], ["lift"])
     assert texts[".skipped td"] == [MARKUP, "7", MARKUP]
     assert summary(run)["checkpoint"]["file"] in texts[".checkpoint"][0]
     assert texts[".verdict"] == [summary(run)["verdict"]["sentence"]]
@@ -89,14 +89,15 @@ def test_a_folder_with_no_run_is_refused_and_left_empty(tmp_path, command, capsy
 
 
 def test_errors_are_marked_by_word_or_by_character():
-    assert marked("a b c", "a c d") == [("a ", "a "), ("b ", ""), ("c ", "c "), ("", "d ")]
+    assert marked("a b c d", "a c d e") == [("a ", "a "), ("b ", ""), ("c d ", "c d "), ("", "e ")]
     assert marked("seven", "sevn") == [("seven ", "sevn ")]
     assert marked("今天好", "今大好") == [("今", "今"), ("天", "大"), ("好", "好")]
 
 
 def test_the_timeline_has_losses_and_rejoins_and_no_pauses():
-    happened = [(0, "worker_joined"), (5, "worker_lost"), (8, "worker_joined"), (10, "checkpoint")]  # then killed
-    happened += [(1000, "worker_joined"), (1002, "run_end"), (5000, "worker_joined")]
+    happened = [(0, "command_start"), (0, "worker_joined"), (5, "worker_lost"), (8, "worker_joined")]
+    happened += [(10, "checkpoint"), (1000, "command_start"), (1000, "worker_joined"), (1002, "run_end")]
+    happened += [(5000, "command_start"), (5000, "worker_joined")]
     events = [Event(time=1 + time, event=name) for time, name in happened]
     timeline = timeline_of(Run("run", Status(time=5004), None, events))
     assert [(span.start, span.end, span.state) for span in timeline.workers[0]] == [
@@ -105,6 +106,21 @@ def test_the_timeline_has_losses_and_rejoins_and_no_pauses():
     assert [text for _, text in timeline.marks] == [
         *("worker 0 was lost", "worker 0 rejoined", "the chief died", "resumed", "resumed")
     ]
+
+
+def test_curves_leave_out_epochs_that_a_run_went_back_on():
+    ends = [Event(time=time, event="epoch_end", epoch=epoch) for time, epoch in enumerate([1, 2, 3, 4, 2])]
+    assert [end.time for end in Run("run", Status(time=5), None, ends).epochs] == [0, 4]
+
+
+def test_a_status_file_that_a_power_cut_emptied_is_passed_over(run, capsys):
+    (run / "status.json").write_bytes(b"")
+    assert main(["status", str(run)]) == 0 and "The run finished" in capsys.readouterr().out
+
+
+def test_a_result_that_cannot_be_written_is_a_failure(processes, run):
+    program = ["sh", "-c", '"$@" > /dev/full', "-", *PROGRAM]
+    assert "No space left" in processes.run("status", run, program=program, exit_code=1).stderr
 
 
 def test_the_det_curve_is_the_two_error_rates_at_each_threshold():

@@ -24,7 +24,7 @@ CASES = [
     ("worker", "Worker 1", "sync", split({"compute": 19}, {"compute": 95})),
     ("worker", "5.0 times", "async", split(BUSY, {"compute": 95, "audio_seconds": 200})),
     ("worker", "--cache_dir", "async", split(BUSY, {"compute": 19, "input": 76, "audio_seconds": 200})),
-    ("network", "transfers", "sync", split({"compute": 1, "network": 70}, {"compute": 4, "network": 70})),
+    ("network", "exchanging", "sync", split({"compute": 1, "network": 70}, {"compute": 4, "network": 70})),
     ("evaluation", "50%", "async", split(HALF, HALF, evaluation=95, idled_by_evaluation=50)),
     ("compute", "95%", "async", split(BUSY, BUSY, evaluation=95)),
     ("checkpoints", "--checkpoint_secs", "async", split(HALF, HALF, checkpoints=60, idled_by_checkpoints=50)),

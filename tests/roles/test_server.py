@@ -3,6 +3,7 @@ from concurrent.futures import Future
 
 import pytest
 
+from ps_trainer.cluster.spec import Role
 from ps_trainer.errors import StartAgain
 from ps_trainer.roles import server
 from ps_trainer.roles.mailbox import Beat, Card
@@ -28,6 +29,6 @@ def test_a_task_whose_own_server_is_stuck_starts_again(monkeypatch):
     mailbox = Wedging()
     try:
         with pytest.raises(StartAgain, match="is stuck"):
-            server._await_verdict(mailbox, ready, "chief", timeout=100)
+            server._await_verdict(Role("worker"), mailbox, ready, server._Log("chief", None), timeout=100)
     finally:
         mailbox.released.set()

@@ -20,7 +20,8 @@ def test_time_counts_from_a_workers_first_report_and_not_while_it_is_away(clock)
     watch = stopwatch.Stopwatch()
     for clock.now in (30, 32, 34):
         watch.count(STEP, 10)
-    assert watch.rates()[0] == pytest.approx(5)
+    clock.now = 100  # in a round that has yet to be reported
+    assert watch.rates()[0] == pytest.approx(5) and watch.split().workers[0].waiting == 2
     watch.note({0}, {})
     assert watch.rates() == {}
     for clock.now in (500, 504):

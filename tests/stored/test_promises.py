@@ -46,8 +46,16 @@ def test_a_stored_checkpoint_export_and_record_give_the_answers_that_they_gave(s
     for command, then in read(stored / "answers.json").items():
         assert fields(then) <= fields(now[command])
         for name in then.keys() & {"usable", "samples", "loss", "cer", "eer", "text", "embedding", "status", "steps"}:
-            assert now[command][name] == pytest.approx(then[name], abs=1e-3, rel=1e-3)
+            assert now[command][name] == pytest.approx(then[name], abs=1e-3)
     assert main(["report", "run"]) == 0
+
+
+@pytest.mark.parametrize("run", RUNS[:1])
+def test_a_finished_run_that_is_run_again_in_one_process_keeps_its_record(stored, processes, tmp_path):
+    assert "nothing left to train" in processes.run("train", "--config=config.yaml").stdout
+    then, now = summary(stored / "run"), summary(tmp_path / "run")
+    assert [now[name] for name in ("scheme", "choice", "steps")] == [then["scheme"], then["choice"], then["steps"]]
+    assert now["verdict"]
 
 
 @pytest.mark.parametrize("run", RUNS)

@@ -7,8 +7,8 @@ from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from ps_trainer.artifacts.state import Scores
 from ps_trainer.data.rows import Row
+from ps_trainer.report.results import Scores
 from ps_trainer.tasks.base import Evaluation
 
 

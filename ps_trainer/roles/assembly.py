@@ -1,0 +1,116 @@
+"""Puts together what the chief trains with: the tasks that are there, their common hardware, and the scheme."""
+
+import socket
+
+import tensorflow as tf
+
+from ps_trainer.artifacts.record import RunRecord
+from ps_trainer.artifacts.state import SchemeChoice
+from ps_trainer.cluster.spec import CHIEF, Cluster
+from ps_trainer.config.settings import Settings
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.report import console
+from ps_trainer.report.status import TaskStatus
+from ps_trainer.roles.agreement import training_terms
+from ps_trainer.roles.monitor import Monitor
+from ps_trainer.roles.roster import Roster
+from ps_trainer.roles.worker import start_feeding
+from ps_trainer.schemes import auto
+from ps_trainer.schemes.base import Hardware, Workforce, common_hardware
+from ps_trainer.schemes.feed import Feed
+from ps_trainer.schemes.workforce import OneProcess, connect
+from ps_trainer.tasks.base import Task
+
+
+class Assembly:
+    def __init__(
+        self,
+        cluster: Cluster | None,
+        settings: Settings,
+        task: Task,
+        roster: Roster,
+        record: RunRecord,
+        monitor: Monitor,
+    ) -> None:
+        self._cluster, self._settings, self._task = cluster, settings, task
+        self._roster, self._record, self._monitor = roster, record, monitor
+        self._hardware: Hardware | None = None
+        self._step_seconds: list[float] = []  # of each worker
+        self._own_feed: Feed | None = None  # in one process
+        self._list_own_task("chief", "GPU" if tf.config.get_visible_devices("GPU") else "CPU")
+
+    def gather(self, corpus: Corpus) -> None:
+        self._hardware = self._await_workers(self._cluster, corpus) if self._cluster else self._become_worker(corpus)
+
+    def connect(self) -> Workforce:
+        assert self._hardware
+        if not self._cluster:
+            return OneProcess(self._hardware)
+        if self._cluster.roles("ps") and self._settings.scheme == "allreduce":
+            console.warn("allreduce uses no ps, so the ps tasks stand idle. They can be left out.")
+        return connect(self._cluster, self._settings.scheme, self._hardware, self._roster.workers_present)
+
+    def settle_scheme(self, workforce: Workforce, corpus: Corpus) -> Settings:
+        """The settings, with a scheme in the place of auto."""
+        settings, record = self._settings, self._record
+        if settings.scheme == "auto" and self._cluster:
+            record.choice = self._choose(self._cluster, workforce, corpus)
+            steps = settings.local_steps or record.choice.local_steps
+            settings = settings.model_copy(update={"scheme": record.choice.scheme, "local_steps": steps})
+        else:
+            record.choice = None
+            if settings.scheme == "auto":
+                settings = settings.model_copy(update={"scheme": "async"})  # which in one process is plain Adam
+        record.scheme = settings.scheme
+        return settings
+
+    def describe(self, workforce: Workforce) -> str:
+        servers = f"{workforce.parameter_servers} ps and " if workforce.parameter_servers else ""
+        where = f"on {servers}{console.count(workforce.workers, 'worker')}, {self._record.scheme}"
+        return f"{where if self._cluster else 'in one process'}, on {workforce.hardware}"
+
+    def end_training(self) -> None:
+        if self._own_feed:
+            self._own_feed.close()
+
+    def _become_worker(self, corpus: Corpus) -> Hardware:
+        self._own_feed, hardware = start_feeding(self._settings, self._task, corpus, index=0)
+        self._roster.attendance.mark(0, "present")
+        self._record.event("worker_joined", task=0)
+        self._record.worker_count = 1
+        self._list_own_task("worker", hardware.label)
+        return hardware
+
+    def _await_workers(self, cluster: Cluster, corpus: Corpus) -> Hardware:
+        """Narrows the cluster to the tasks that are there. Returns what all the workers can compute on."""
+        self._monitor.activity = "waiting for the other tasks"
+        self._record.worker_count = len(cluster.roles("worker"))
+        if not cluster.is_loopback and self._roster.attendance.is_blank:
+            console.say(
+                "The cluster's ports have no authentication: whoever can connect to one can run code as you. "
+                "docs/security.md shows how to close them to other hosts."
+            )
+        cards = self._roster.gather(training_terms(self._settings, self._task, corpus))
+        self._cluster = cluster.only([CHIEF, *cards])
+        self._step_seconds = [card.step_seconds for card in cards.values() if card.step_seconds]
+        each = [card.hardware for card in cards.values() if card.hardware]
+        hardware = common_hardware(each)
+        if any(other != hardware for other in each):
+            # Like CPUs can time bfloat16 differently, which is nothing for the user to mend.
+            tell = console.say if {(other.kind, other.devices) for other in each} == {("CPU", 1)} else console.warn
+            tell(f"The workers' devices differ, so each uses {hardware}: {'; '.join(map(str, each))}.")
+        return hardware
+
+    def _choose(self, cluster: Cluster, workforce: Workforce, corpus: Corpus) -> SchemeChoice:
+        shape, earlier = auto.describe(cluster, workforce.hardware), self._record.choice
+        if earlier and earlier.cluster == shape:
+            console.say(f"The cluster is as it was, so the scheme stays {earlier.scheme}")
+            return earlier
+        costs = auto.measure(self._settings, self._task, corpus, workforce, self._step_seconds)
+        choice = auto.choose(costs, self._settings, shape)
+        console.say(choice.why)
+        return choice
+
+    def _list_own_task(self, job: str, devices: str) -> None:
+        address = str(self._cluster.addresses[CHIEF]) if self._cluster else socket.gethostname()
+        self._monitor.own_tasks.append(TaskStatus(job=job, address=address, devices=devices, state="ready"))
