@@ -5,6 +5,8 @@ import gzip
 import io
 import itertools
 import re
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -39,6 +41,7 @@ _WESTERN_LETTERS.append("áàâãäåçéêëíîïñóôöœúüß")
 _WESTERN_MARKS = "\xa0«»¿¡°€£\u2018\u2019\u201c\u201d\u201e\u2013\u2014\u2026"
 _LEAST_BYTES_TO_TELL = 20
 _SAMPLE_LINES = 2000
+_FETCHED_BYTES = 1 << 24
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _warn_once = cache(console.warn)
 
@@ -49,8 +52,11 @@ def text_lines(path: Location) -> Iterator[str]:
         if isinstance(path, Path) and path.is_fifo():
             raise BadInput(f"{path} is a pipe, which can be read only once. Save it as a file first.")
         with ExitStack() as stack:
-            raw: IO[bytes] = path.open("rb") if isinstance(path, Path) else io.BytesIO(path.read_bytes())
-            stack.enter_context(raw)
+            raw: IO[bytes] = stack.enter_context(path.open("rb"))
+            if not isinstance(path, Path):  # it is read more than once, and fetched only once
+                copy = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(raw, copy, _FETCHED_BYTES)
+                raw = copy
             if _start(raw).startswith(b"\x1f\x8b"):
                 raw = cast(IO[bytes], gzip.GzipFile(fileobj=raw))
             for number, line in _lines(path, raw, _encoding(path, raw)):

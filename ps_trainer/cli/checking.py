@@ -8,7 +8,7 @@ from functools import partial
 
 from ps_trainer.cli.commands import CommandOptions
 from ps_trainer.cli.options import Arguments
-from ps_trainer.data import usability
+from ps_trainer.data import ctc_rules, usability
 from ps_trainer.data.alphabet import Alphabet
 from ps_trainer.data.audio import Framing, load_audio
 from ps_trainer.data.cache import Measured
@@ -29,13 +29,13 @@ def check_data(arguments: Arguments, options: CommandOptions) -> int:
     alphabet = Alphabet.from_file(settings.alphabet_config_path) if settings.alphabet_config_path else None
     sets = {argument: collect(_rows(argument), settings) for argument in arguments.positional}
     if alphabet:
-        usability.report_unknown_characters(alphabet, itertools.chain(*sets.values()))
+        ctc_rules.report_unknown_characters(alphabet, itertools.chain(*sets.values()))
 
     def measure(path: str, part: Part) -> Measured:
         return Measured(len(load_audio(path, framing.sample_rate, part, settings.max_duration)))
 
     by_task: dict[str, Objection] = {
-        "asr": partial(usability.ctc_objection, alphabet, settings.frame_stride),
+        "asr": partial(ctc_rules.ctc_objection, alphabet, settings.frame_stride),
         "speaker": speaker_objection,
     }
     objection = by_task.get(settings.task, lambda *_: None)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ps_trainer.cli.options import Arguments
 from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
-from ps_trainer.errors import Failure, missing_extra
+from ps_trainer.errors import BadInput, Failure, missing_extra
 from ps_trainer.launch import kubernetes, slurm, ssh, vertex
 from ps_trainer.launch.by_hand import by_hand_commands
 from ps_trainer.launch.command import listing
@@ -34,7 +34,8 @@ def launch_elsewhere(
             script = slurm.batch_script(cluster, options)
             return _show(script) if dry_run else slurm.submit(cluster, script)
         case Kubernetes():
-            kubernetes.check_folders_outlive_pods(cluster, settings)
+            fix = "Put it under one of the cluster file's volumes, or on gs:// or s3://."
+            checks.check_outputs_outlive("pod", settings, cluster.volumes, fix)
             manifest = kubernetes.manifest(cluster, options, chief_gpu=settings.chief_gpu)
             return _show(manifest) if dry_run else kubernetes.submit(cluster, manifest)
         case Vertex():
@@ -53,7 +54,9 @@ def _over_ssh(cluster: Ssh, options: list[str], settings: Settings, dry_run: boo
 
 
 def _on_vertex(cluster: Vertex, options: list[str], settings: Settings, dry_run: bool) -> int:
-    vertex.check_folders_outlive_machines(cluster, settings)
+    if not (settings.checkpoint_dir or cluster.output_dir):
+        raise BadInput("Missing --checkpoint_dir. Give it, or set output_dir in the cluster file.")
+    checks.check_outputs_outlive("machine", settings, ["/gcs"], "Put it on gs://, or under /gcs.")
     job = vertex.custom_job(cluster, options, chief_gpu=settings.chief_gpu)
     if dry_run:
         return _show(vertex.request(cluster, job))

@@ -15,6 +15,13 @@ from ps_trainer.processes import usable_cores
 HOST_SHARE = "PS_TRAINER_HOST_SHARE"  # "1/4" is the second of four workers on a host
 
 
+def listed_gpus(environment: Mapping[str, str]) -> list[str] | None:
+    """None where CUDA_VISIBLE_DEVICES sets no limit."""
+    if (listed := environment.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    return [name for name in map(str.strip, listed.split(",")) if name not in ("", "-1")]
+
+
 class HostShare(NamedTuple):
     """A worker's place among those that see the same GPUs and cores."""
 
@@ -29,9 +36,8 @@ class HostShare(NamedTuple):
 
     def variables(self, environment: Mapping[str, str], devices: Path = Path("/dev")) -> dict[str, str]:
         """For its TensorFlow process. With fewer GPUs than workers, they take them in turn."""
-        listed = environment.get("CUDA_VISIBLE_DEVICES")
-        present = [str(index) for index, _ in enumerate(devices.glob("nvidia[0-9]*"))]
-        gpus = present if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+        if (gpus := listed_gpus(environment)) is None:
+            gpus = [str(index) for index, _ in enumerate(devices.glob("nvidia[0-9]*"))]
         threads = environment.get("TF_NUM_INTRAOP_THREADS", str(self._threads()))
         if not gpus:
             return {"TF_NUM_INTRAOP_THREADS": threads}

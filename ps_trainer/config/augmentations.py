@@ -1,5 +1,6 @@
 """--augment, in DeepSpeech's form: name[p=0.5,key=value]."""
 
+import os
 import re
 from typing import Any, NamedTuple
 
@@ -19,6 +20,10 @@ class Augmentation(NamedTuple):
     probability: float
     ranges: dict[str, Range]
     source: str | None
+
+    @property
+    def moves_over_the_run(self) -> bool:
+        return any(each.start != each.end for each in self.ranges.values())
 
 
 # For each key: its default, and the least and most that it may reach.
@@ -69,12 +74,14 @@ def parse(form: str) -> Augmentation:
         raise ValueError("overlay needs source=, a manifest or a folder of recordings")
     if given.pop("domain", "features") != "features" and name != "time_mask":
         raise ValueError(f"{name} works only with domain=features; for noise in the signal, use noise[snr=20~10]")
-    probability = _range("p", given.pop("p", "1"), 0, 1).start
+    probability, end, radius = _range("p", given.pop("p", "1"), 0, 1)
+    if end != probability or radius:
+        raise ValueError("p is one number, and not a range")
     for key in given.keys() - _KEYS[name].keys():
         hint = suggestion(key, _KEYS[name]).rstrip("?").replace(" Did you mean", ", but has")
         raise ValueError(f"{name} has no {key}{hint}")
     ranges = {key: _range(key, given.get(key, usual), *bounds) for key, (usual, *bounds) in _KEYS[name].items()}
-    return Augmentation(name, probability, ranges, source)
+    return Augmentation(name, probability, ranges, source and os.path.expanduser(source))  # noqa: PTH111
 
 
 def _range(key: str, text: str, least: float, most: float) -> Range:

@@ -3,10 +3,11 @@
 import io
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
+from ps_trainer.config import augmentations
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput, missing_extra
 from ps_trainer.files import is_folder
@@ -20,6 +21,8 @@ def check_for_worker(settings: Settings) -> None:
         check_files("--alphabet_config_path", [settings.alphabet_config_path])
     check_writable_folder("--cache_dir", settings.cache_dir)
     check_writable_folder("--profile_dir", settings.profile_dir)
+    if settings.more_epochs and any(augmentations.parse(form).moves_over_the_run for form in settings.augment):
+        raise BadInput("--augment has a START:END range, which needs the run's total. Give --epochs for --more_epochs.")
 
 
 def check_for_chief(settings: Settings) -> None:
@@ -49,6 +52,13 @@ def check_for_ending(settings: Settings) -> None:
         if isinstance(output, Path) and output.is_dir():
             raise BadInput(f"--test_output_file: {output} is a folder. Name a file.")
         check_writable_folder("--test_output_file", output.parent)
+
+
+def check_outputs_outlive(machine: str, settings: Settings, lasting: Collection[str], fix: str) -> None:
+    """`lasting` are the folders that remain when a container has gone."""
+    for name in ("checkpoint_dir", "export_dir", "test_output_file", "summary_dir", "profile_dir"):
+        if isinstance(path := getattr(settings, name), Path) and not any(map(path.is_relative_to, lasting)):
+            raise BadInput(f"--{name} {path} would vanish with its {machine}. {fix}")
 
 
 def check_language_model(path: Location | None) -> None:

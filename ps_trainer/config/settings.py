@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     PlainSerializer,
     PlainValidator,
     ValidationInfo,
@@ -74,7 +75,7 @@ def _default_cache_dir() -> Path:
 UserPath = Annotated[Path, BeforeValidator(_expand_home)]
 Stored = Annotated[Location, PlainValidator(_location), PlainSerializer(str, str)]
 Paths = Annotated[list[Stored], BeforeValidator(_split_commas)]
-Hosts = Annotated[list[str], BeforeValidator(_split_commas)]
+CommaList = Annotated[list[str], BeforeValidator(_split_commas)]
 Precision = Literal["float32", "bfloat16", "float16"]
 ExportFormat = Literal["savedmodel", "tflite", "deepspeech"]
 
@@ -164,13 +165,15 @@ class ModelSettings(Group):
     )
     punctuation: Literal["keep", "remove"] = Field("keep", description="remove keeps only apostrophes within words.")
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _defaults_by_model(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if values.get("task", "speaker" if values.get("model") == "ge2e" else None) == "speaker":
-            usual = {name: value for name, value in _SPEAKER_DEFAULTS.items() if name in cls.model_fields}
-            values = usual | values
-        return {**_DEFAULTS_BY_MODEL.get(str(values.get("model")), {}), **values}
+    def _defaults_by_model(cls, values: dict[str, Any], validate: ModelWrapValidatorHandler[Self]) -> Self:
+        is_speaker = values.get("task", "speaker" if values.get("model") == "ge2e" else None) == "speaker"
+        usual = {name: value for name, value in _SPEAKER_DEFAULTS.items() if is_speaker and name in cls.model_fields}
+        usual |= _DEFAULTS_BY_MODEL.get(str((usual | values).get("model")), {})
+        settings = validate(usual | values)
+        settings.model_fields_set.intersection_update(values)  # these defaults are no more given than the others
+        return settings
 
     @field_validator("frame_stride")
     @classmethod
@@ -191,7 +194,7 @@ class TrainingSettings(Group):
     batch_frames: int | None = Field(
         None,
         ge=1,
-        description="Long clips go in smaller batches, of at most this many frames. Without it, 40 s a clip.",
+        description="Not speaker: long clips go in batches of at most this many frames. Without it, 40 s a clip.",
     )
     learning_rate: float = Field(0.001, gt=0, description="Adam's rate, at the schedule's peak.")
     lr_schedule: Literal["constant", "cosine"] = Field("constant", description="cosine falls to zero by the end.")
@@ -352,14 +355,14 @@ class CardSettings(Group):
 class ClusterSettings(Group):
     """Cluster (the host flags win over TF_CONFIG, and that over mpirun and srun)"""
 
-    ps_hosts: Hosts = Field([], description="host:port of each ps, separated by commas.")
-    worker_hosts: Hosts = Field([], description="host:port of each worker, separated by commas.")
+    ps_hosts: CommaList = Field([], description="host:port of each ps, separated by commas.")
+    worker_hosts: CommaList = Field([], description="host:port of each worker, separated by commas.")
     chief_host: str | None = Field(None, description="host:port of the chief. Without it, worker 0 runs the chief too.")
     chief_port: int = Field(0, ge=0, le=65535, description="The port of a chief that worker 0 runs. 0 is any free one.")
     job_name: Literal["ps", "chief", "worker"] | None = Field(None, description="This process's role.")
     task_index: int = Field(0, ge=0, description="This process's place in its role's list, from 0.")
     num_ps: int = Field(1, ge=1, le=1000, description="mpirun, srun: how many ranks also run a ps.")
-    network_interface: Hosts = Field(
+    network_interface: CommaList = Field(
         [], description="mpirun: the interface that joins the hosts, or its names on each, separated by commas."
     )
     base_port: int | None = Field(

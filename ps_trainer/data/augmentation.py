@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ps_trainer.config.augmentations import Augmentation, parse
-from ps_trainer.data.audio import Floats, UnusableAudio
+from ps_trainer.data.audio import Floats
 from ps_trainer.data.cache import FeatureCache
+from ps_trainer.data.corpus import index_corpus
 from ps_trainer.data.manifest import read_corpus
 from ps_trainer.data.rows import Row
 from ps_trainer.errors import BadInput
@@ -136,12 +137,12 @@ class Augmenter:
         return _loudest(self._bands(self._features.compute(noise))) - _NATS_A_DECIBEL * _PEAK_DECIBELS
 
     def _usable(self, source: str) -> list[Row]:
-        rows = []
-        for row in read_corpus(locate(source)):
-            try:
-                rows += [row] if not row.problem and self._cache.measure(row.audio, row.part) else []
-            except UnusableAudio as problem:
-                raise BadInput(f"--augment overlay: {problem}. Remove it from {source}.") from None
+        rows = [row for row in read_corpus(locate(source)) if not row.problem]
+        corpus = index_corpus(
+            f"Features of {source}", rows, self._features.framing, self._cache.measure, lambda *_: None
+        )
+        if corpus.skipped:
+            raise BadInput(f"--augment overlay: {corpus.skipped[0].reason}. Remove it from {source}.")
         if not rows:
             raise BadInput(f"--augment overlay: {source} lists no recording. Name a manifest or a folder of some.")
         return rows

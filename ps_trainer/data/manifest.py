@@ -18,7 +18,7 @@ from ps_trainer.text_files import text_lines
 
 _OPENING_LINES = 50
 _CHUNK_ROWS = 1000
-_SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 
 
 def read_set(settings: Settings, split: Split) -> list[Row]:
@@ -33,8 +33,8 @@ def read_set(settings: Settings, split: Split) -> list[Row]:
     return collect(itertools.islice(rows, getattr(settings, f"limit_{split}", 0) or None), settings)
 
 
-def read_manifests(paths: Iterable[Location]) -> list[Row]:
-    return [row for path in paths for row in read_corpus(path)]
+def read_manifests(paths: Iterable[Location], split: Split | None = None) -> list[Row]:
+    return [row for path in paths for row in read_corpus(path, split)]
 
 
 def collect(rows: Iterable[Row], settings: ModelSettings) -> list[Row]:
@@ -53,7 +53,7 @@ def collect(rows: Iterable[Row], settings: ModelSettings) -> list[Row]:
 
 def read_corpus(path: Location, split: Split | None = None) -> Iterator[Row]:
     """Where the path holds several sets, that one, or else all."""
-    splits = _SPLITS if split is None else ("dev" if split == "metrics" else split,)
+    splits = SPLITS if split is None else ("dev" if split == "metrics" else split,)
     return _read_folder(path, splits) if is_folder(path) else _read_file(path, splits)
 
 
@@ -101,6 +101,6 @@ def _read_folder(folder: Location, splits: tuple[Split, ...]) -> Iterator[Row]:
 def _sets_in(folder: Location) -> dict[Split, Location]:
     """Manifests or folders that are named after their sets."""
     for suffix, exists in ((".tsv", is_file), (".csv", is_file), ("", is_folder)):
-        if sets := {split: path for split in _SPLITS if exists(path := folder / f"{split}{suffix}")}:
+        if sets := {split: path for split in SPLITS if exists(path := folder / f"{split}{suffix}")}:
             return sets
     return {}

@@ -7,6 +7,22 @@ from typing import Literal, NamedTuple
 
 from ps_trainer.storage.paths import Location, ObjectPath, is_url
 
+AUDIO_SUFFIXES = (
+    ".wav",
+    ".flac",
+    ".mp3",
+    ".ogg",
+    ".opus",
+    ".m4a",
+    ".aac",
+    ".webm",
+    ".wma",
+    ".amr",
+    ".sph",
+    ".aif",
+    ".aiff",
+)
+
 Split = Literal["train", "dev", "test", "metrics"]
 
 
@@ -40,8 +56,12 @@ def unreadable_row(manifest: Location, line: int, problem: str) -> Row:
     return Row(manifest, line, "", "", problem)
 
 
+def absolute(path: Location) -> Location:
+    return path if isinstance(path, ObjectPath) else path.absolute()
+
+
 def folder_of(manifest: Location) -> Location:
-    return manifest.parent if isinstance(manifest, ObjectPath) else manifest.absolute().parent
+    return absolute(manifest).parent
 
 
 def locate_audio(folder: Location, name: str) -> str:

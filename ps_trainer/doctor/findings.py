@@ -49,6 +49,9 @@ class Diagnosis(BaseModel):
     def add(self, task: object, *findings: Finding) -> None:
         self.checks += [finding.model_copy(update={"task": str(task)}) for finding in findings]
 
+    def take_in(self, other: "Diagnosis") -> None:
+        self.checks, self.links, self.step = self.checks + other.checks, other.links, other.step
+
     @property
     def failures(self) -> int:
         return sum(finding.status == "failed" for finding in self.checks)

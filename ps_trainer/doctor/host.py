@@ -8,11 +8,13 @@ from importlib import metadata
 from pathlib import Path
 
 from ps_trainer import __version__
+from ps_trainer.cluster.ranks import listed_gpus
 from ps_trainer.cluster.spec import CHIEF, Role
 from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.alphabet import Alphabet
-from ps_trainer.data.manifest import read_manifests
+from ps_trainer.data.manifest import SPLITS, read_manifests
+from ps_trainer.data.rows import Split
 from ps_trainer.doctor.findings import Finding, failed, ok, warning
 from ps_trainer.errors import BadInput, Failure
 from ps_trainer.launch.resources import count_gpus
@@ -36,13 +38,11 @@ def installation() -> Finding:
 
 def gpus(seen: int, environment: Mapping[str, str], driver: Path = _NVIDIA_DRIVER) -> Finding:
     """For a worker whose TensorFlow sees that many."""
-    listed = environment.get("CUDA_VISIBLE_DEVICES")
-    wanted = (
-        int(driver.exists()) if listed is None else sum(name.strip() not in ("", "-1") for name in listed.split(","))
-    )
+    listed = listed_gpus(environment)
+    wanted = int(driver.exists()) if listed is None else len(listed)
     if seen >= wanted:
         return ok("GPUs", console.count(seen, "GPU") if seen else "none, so it trains on the CPU")
-    asked = "The NVIDIA driver is loaded" if listed is None else f"CUDA_VISIBLE_DEVICES is {listed!r}"
+    asked = "The NVIDIA driver is loaded" if listed is None else f"CUDA_VISIBLE_DEVICES lists {len(listed)}"
     return failed(
         "GPUs",
         f"{asked}, and TensorFlow sees {seen}",
@@ -53,9 +53,9 @@ def gpus(seen: int, environment: Mapping[str, str], driver: Path = _NVIDIA_DRIVE
 def data_and_disks(role: Role, settings: Settings) -> Iterator[Finding]:
     if role.job == "ps":
         return
-    for split in ("train", "dev", "test") if role == CHIEF else ("train",):
+    for split in SPLITS if role == CHIEF else SPLITS[:1]:
         if paths := getattr(settings, f"{split}_files"):
-            yield _unless_refused("data", partial(_manifests, f"--{split}_files", paths))
+            yield _unless_refused("data", partial(_manifests, split, paths))
     if settings.alphabet_config_path:
         yield _unless_refused("data", partial(_alphabet, settings.alphabet_config_path))
     for name in ("cache_dir", "checkpoint_dir", "export_dir") if role == CHIEF else ("cache_dir",):
@@ -76,9 +76,10 @@ def refusal(check: str, error: BaseException) -> Finding:
     return failed(check, detail or fix, fix)
 
 
-def _manifests(flag: str, paths: list[Location]) -> Finding:
+def _manifests(split: Split, paths: list[Location]) -> Finding:
+    flag = f"--{split}_files"
     checks.check_files(flag, paths)
-    rows = [row for row in read_manifests(paths) if not row.problem]
+    rows = [row for row in read_manifests(paths, split) if not row.problem]
     if not rows:
         return failed("data", f"{flag} has no readable row", "Run `ps-trainer data check` on it to see why.")
     tried = rows[:: max(1, len(rows) // _CLIPS_TO_TRY)]

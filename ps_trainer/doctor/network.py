@@ -65,6 +65,8 @@ def reachability(role: Role, cluster: Cluster, scheme: str, timeout: float) -> l
         for task in cluster.addresses
         if task != role and (scheme == "allreduce" or not task.job == role.job == "worker")
     ]
+    if not peers:  # a sparse TF_CONFIG may list no other task
+        return []
     deadline = time.monotonic() + timeout
 
     def problem_with(task: Role) -> str | None:

@@ -23,7 +23,7 @@ def over_ssh(cluster: Ssh, options: Sequence[str], timeout: float, diagnosis: Di
     commands = ssh.ssh_commands(cluster, ["doctor", "--json", *options], chief_gpu=False)
     with ThreadPoolExecutor(len(commands)) as pool:
         chief, *others = pool.map(lambda command: _report(command, timeout + _CHECKS_SECONDS), commands)
-    diagnosis.checks, diagnosis.links, diagnosis.step = diagnosis.checks + chief.checks, chief.links, chief.step
+    diagnosis.take_in(chief)
     # A task that failed before it could listen has told the chief nothing.
     for command, report in zip(commands[1:], others, strict=True):
         early = [each for each in report.checks if each.check in ("installation", "port", "ssh")]

@@ -54,9 +54,8 @@ def examine_cluster(cluster: Cluster, settings: Settings, diagnosis: Diagnosis) 
     try:
         with holding_port(cluster.addresses[CHIEF]):  # for the others to try, until TensorFlow takes it
             cards = _collect(cluster, contacts, settings, diagnosis)
-        if len(cards) == len(contacts) and all(
-            each.check != "reachability" or not each.fix for each in diagnosis.checks
-        ):
+        all_reach = all(each.status == "ok" for each in diagnosis.checks if each.check == "reachability")
+        if len(cards) == len(contacts) and all_reach:
             _try_out(cluster, common_hardware([card.hardware for card in cards if card.hardware]), settings, diagnosis)
     finally:
         dismiss_all(contacts, Beat(exit_code=int(bool(diagnosis.failures))), _FAREWELL_SECONDS)

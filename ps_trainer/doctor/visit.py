@@ -43,20 +43,20 @@ def as_tasks(
         for role, finding in blocked.items():
             diagnosis.add(cluster.name(role), finding)
         return
+    # Before any task starts to wait for the others, because a large corpus is slow to check.
+    by_job = {role.job: role for role in roles}
+    data = {job: list(host.data_and_disks(role, settings)) for job, role in by_job.items()}
     context, first, processes = multiprocessing.get_context("fork"), next(iter(roles)), []
     receiver, sender = context.Pipe(duplex=False)
     try:
         for role, environment in roles.items():
             own = Diagnosis()
-            own.add(
-                cluster.name(role), ports[role], *network.addresses(role, cluster), *host.data_and_disks(role, settings)
-            )
+            own.add(cluster.name(role), ports[role], *network.addresses(role, cluster), *data[role.job])
             arguments = (role, environment, cluster, settings, own, sender if role == first else None)
             processes.append(context.Process(target=_play, args=arguments))
             processes[-1].start()
             sender.close()  # so that the pipe ends with the first process
-        found = Diagnosis.model_validate_json(receiver.recv_bytes())
-        diagnosis.checks, diagnosis.links, diagnosis.step = diagnosis.checks + found.checks, found.links, found.step
+        diagnosis.take_in(Diagnosis.model_validate_json(receiver.recv_bytes()))
     except EOFError:
         fix = "Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own log."
         diagnosis.add(cluster.name(first), failed("process", "its TensorFlow process died", fix))

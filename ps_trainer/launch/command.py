@@ -32,5 +32,10 @@ def assignments(variables: dict[str, str]) -> list[str]:
     return [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
 
 
+def path_for_a_shell(path: str) -> str:
+    """Quoted, but with ~ left as the home folder of whoever runs it."""
+    return f'"$HOME"{shlex.quote(path[1:])}' if path == "~" or path.startswith("~/") else shlex.quote(path)
+
+
 def listing(commands: Iterable[RoleCommand]) -> str:
     return "\n".join(f"# {command.heading}\n{command}" for command in commands)

@@ -5,13 +5,12 @@ import re
 import shlex
 import shutil
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import yaml
 
-from ps_trainer.config.settings import Settings
-from ps_trainer.errors import BadInput, Failure
+from ps_trainer.errors import Failure
 from ps_trainer.launch.schemas import Kubernetes
 from ps_trainer.launch.tools import GENERATED, run_tool, write_generated
 from ps_trainer.processes import STOP_DEADLINE_SECONDS
@@ -25,16 +24,6 @@ _JOB_LABEL, _ROLE_LABEL = "ps-trainer/job", "ps-trainer/role"
 _IMAGES_GROUP = 1000  # the Dockerfile's user, who must be able to write to the volumes
 _RESTARTS_A_POD = 10
 _KUBECTL_SECONDS = 120
-
-
-def check_folders_outlive_pods(cluster: Kubernetes, settings: Settings) -> None:
-    for name in ("checkpoint_dir", "export_dir"):
-        folder = getattr(settings, name)
-        if isinstance(folder, Path) and not any(PurePosixPath(folder).is_relative_to(at) for at in cluster.volumes):
-            raise BadInput(
-                f"--{name} {folder} would vanish with the chief's pod. Put it under one of the cluster file's "
-                "volumes, or on gs:// or s3://."
-            )
 
 
 def manifest(cluster: Kubernetes, options: Sequence[str], *, chief_gpu: bool = False) -> str:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
+from ps_trainer.cluster.ranks import listed_gpus
 from ps_trainer.errors import BadInput, Failure
 
 _COUNT_GPUS = "import tensorflow as tf; print(len(tf.config.list_physical_devices('GPU')))"
@@ -23,13 +24,10 @@ def share_cores(cores: Sequence[int], workers: int) -> list[list[int]]:
 def share_gpus(workers: int, each: int, environment: Mapping[str, str], seen: int | None) -> list[list[str]]:
     """Each worker's CUDA_VISIBLE_DEVICES, out of the inherited ones. `seen` is TensorFlow's count, if it was asked."""
     needed = workers * each
-    inherited = environment.get("CUDA_VISIBLE_DEVICES")
-    if inherited is None:
-        names = [str(index) for index in range(needed if seen is None else seen)]
-    else:
-        names = [name.strip() for name in inherited.split(",") if name.strip()][:seen]
+    inherited = listed_gpus(environment)
+    names = [str(index) for index in range(needed if seen is None else seen)] if inherited is None else inherited[:seen]
     if needed > len(names):
-        within = "" if inherited is None else f" in CUDA_VISIBLE_DEVICES={inherited!r}"
+        within = "" if inherited is None else f" in CUDA_VISIBLE_DEVICES={environment['CUDA_VISIBLE_DEVICES']!r}"
         raise BadInput(
             f"{workers} worker(s) with {each} GPU(s) each need {needed}, and TensorFlow sees {len(names)}{within}. "
             "Ask for fewer (0 trains on the CPU), or check the NVIDIA driver and that the gpu extra is installed."
@@ -41,7 +39,7 @@ def count_gpus() -> int:
     """Asked in a process of its own, so that the launcher holds neither TensorFlow nor a GPU."""
     try:
         answer = subprocess.run(
-            [sys.executable, "-c", _COUNT_GPUS],
+            [sys.executable, "-P", "-c", _COUNT_GPUS],
             env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"},
             capture_output=True,
             text=True,

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field
 
 from ps_trainer.cluster.spec import is_host
-from ps_trainer.config.settings import Group, Hosts, UserPath
+from ps_trainer.config.settings import CommaList, Group, UserPath
 from ps_trainer.errors import BadInput
 
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -33,7 +33,7 @@ def _rule(holds: Callable[[list[str]], object], expected: str) -> AfterValidator
 
 
 BareHosts = Annotated[
-    Hosts,
+    CommaList,
     _rule(
         lambda hosts: hosts and all(map(is_host, hosts)), "names or IP addresses without ports, such as [node1, node2]"
     ),
@@ -44,7 +44,7 @@ JobName = Annotated[str, _matching(r"(?=[a-z].{0,39}$)" + _DNS_LABEL, "up to 40 
 Count = Annotated[int, Field(ge=1, le=1000)]
 
 
-class Tasks(Group):
+class Counts(Group):
     ps: int = Field(1, ge=0, le=1000)
     gpus_per_worker: int = Field(0, ge=0, le=1000)
 
@@ -56,11 +56,11 @@ class Tasks(Group):
         return self
 
 
-class OneHost(Tasks):
+class OneHost(Counts):
     workers: Count = 2
 
 
-class SeveralHosts(Tasks):
+class SeveralHosts(Counts):
     hosts: BareHosts  # a worker for each entry
     port: int = Field(2222, ge=1, le=60000)  # of a host's first task
 
@@ -73,11 +73,11 @@ class Ssh(SeveralHosts):
     program: str = "ps-trainer"
     env: Variables = {}
     pass_env: Annotated[
-        Hosts, _rule(lambda names: all(re.fullmatch(VARIABLE, name) for name in names), "names of variables")
+        CommaList, _rule(lambda names: all(re.fullmatch(VARIABLE, name) for name in names), "names of variables")
     ] = []
 
 
-class Slurm(Tasks):
+class Slurm(Counts):
     name: JobName = "ps-trainer"
     nodes: Count = 1
     workers_per_node: Count = 1
@@ -95,7 +95,7 @@ class Slurm(Tasks):
 Quantities = dict[str, Annotated[str, _matching(r"\d+(\.\d+)?([mkMGTP]|[KMGTP]i)?", "amounts such as 4, 500m or 16Gi")]]
 
 
-class Containers(Tasks):
+class Containers(Counts):
     name: JobName = "ps-trainer"
     image: Word
     workers: Count = 2

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ps_trainer.errors import BadInput, Failure
+from ps_trainer.launch.command import path_for_a_shell
 from ps_trainer.launch.schemas import Slurm
 from ps_trainer.launch.tools import GENERATED, run_tool, write_generated
 from ps_trainer.report import console
@@ -39,7 +40,8 @@ def batch_script(cluster: Slurm, options: Sequence[str]) -> str:
         "open-mode": "append",
     }
     directives = [*(f"--{name}={value}" for name, value in values.items() if value), "--requeue", *cluster.directives]
-    program = [cluster.program] if cluster.program else [sys.executable, "-P", "-m", "ps_trainer"]
+    ours = shlex.join([sys.executable, "-P", "-m", "ps_trainer"])
+    program = path_for_a_shell(cluster.program) if cluster.program else ours
     # Some versions of srun do not inherit --cpus-per-task.
     srun = ["srun", "--kill-on-bad-exit=0", "--wait=0", "--unbuffered"]
     srun += [f"--cpus-per-task={cluster.cpus_per_worker}"] if cluster.cpus_per_worker else []
@@ -51,7 +53,7 @@ def batch_script(cluster: Slurm, options: Sequence[str]) -> str:
             *(f"#SBATCH {directive}" for directive in directives),
             *cluster.setup,
             "code=0",
-            f"{shlex.join([*srun, *program, 'train', f'--num_ps={cluster.ps or 1}', *options])} || code=$?",
+            f"{shlex.join(srun)} {program} {shlex.join(['train', f'--num_ps={cluster.ps or 1}', *options])} || code=$?",
             "# The time limit is near, and the chief has saved a checkpoint.",
             f"if [ $code = {128 + signal.SIGUSR1} ] && {may_requeue}; then",
             '  scontrol requeue "$SLURM_JOB_ID"',

@@ -10,7 +10,7 @@ from pathlib import Path
 from ps_trainer import __version__
 from ps_trainer.errors import BadInput, Failure
 from ps_trainer.launch.by_hand import by_hand_commands
-from ps_trainer.launch.command import SSH_FAILED, RoleCommand, assignments
+from ps_trainer.launch.command import SSH_FAILED, RoleCommand, assignments, path_for_a_shell
 from ps_trainer.launch.schemas import Ssh
 from ps_trainer.launch.tools import run_tool
 from ps_trainer.processes import LAUNCHER_PID, OVER_SSH
@@ -88,18 +88,14 @@ def _workdir(cluster: Ssh) -> str:
     return cluster.workdir or str(Path.cwd())
 
 
-def _remote_path(path: str) -> str:
-    return f'"$HOME"{shlex.quote(path[1:])}' if path == "~" or path.startswith("~/") else shlex.quote(path)
-
-
 def _over_ssh(cluster: Ssh, host: str, variables: dict[str, str], words: Sequence[str]) -> list[str]:
     steps = [
         *(['IFS= read -r passed && eval "$passed"'] if cluster.pass_env else []),
-        f"cd {_remote_path(_workdir(cluster))} || exit {_NO_FOLDER}",
+        f"cd {path_for_a_shell(_workdir(cluster))} || exit {_NO_FOLDER}",
         # A login by ssh rarely has a virtual environment on its PATH, and hosts often share this one's.
         f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"',
         *([f"export {' '.join(assignments(cluster.env | variables))}"] if cluster.env or variables else []),
-        f"exec {_remote_path(cluster.program)} {shlex.join(words)}",
+        f"exec {path_for_a_shell(cluster.program)} {shlex.join(words)}",
     ]
     return [*_ssh(cluster), "-T", *(f"-o{option}" for option in _OPTIONS), "--", host, "; ".join(steps)]
 

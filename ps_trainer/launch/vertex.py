@@ -3,24 +3,13 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ps_trainer.config.settings import Settings
-from ps_trainer.errors import BadInput
 from ps_trainer.launch.command import QUOTED
 from ps_trainer.launch.schemas import Vertex
 
 SPEC_LABEL = "ps-trainer-spec"  # equal for equal jobs
-
-
-def check_folders_outlive_machines(cluster: Vertex, settings: Settings) -> None:
-    if not (settings.checkpoint_dir or cluster.output_dir):
-        raise BadInput("Missing --checkpoint_dir. Give it, or set output_dir in the cluster file.")
-    for name in ("checkpoint_dir", "export_dir"):
-        if isinstance(folder := getattr(settings, name), Path) and not folder.is_relative_to("/gcs"):
-            raise BadInput(f"--{name} {folder} would vanish with the chief's machine. Put it on gs://.")
 
 
 def custom_job(cluster: Vertex, options: Sequence[str], *, chief_gpu: bool = False) -> dict[str, Any]:

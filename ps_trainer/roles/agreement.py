@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from ps_trainer import __version__
+from ps_trainer.config import augmentations
 from ps_trainer.config.settings import ModelSettings, SchemeSettings, Settings, TrainingSettings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.tasks.base import Task
@@ -16,7 +17,11 @@ def version_terms() -> dict[str, Any]:
 
 def setting_terms(settings: Settings) -> dict[str, Any]:
     values = settings.values_of(ModelSettings, TrainingSettings, SchemeSettings)
-    del values["epochs"]  # only the chief counts them
+    augment = list(map(augmentations.parse, settings.augment))
+    if not any(each.moves_over_the_run for each in augment):
+        del values["epochs"]  # only the chief counts them
+    # Each host has paths of its own.
+    values["augment"] = f"checksum {_checksum([each._replace(source=None) for each in augment])}"
     return {**version_terms(), **{f"--{name}": value for name, value in values.items()}}
 
 

@@ -45,6 +45,8 @@ class ObjectPath:
         """Objects need no folders."""
 
     def stat(self) -> Stat:
+        if not self._parts[2]:  # a bucket itself is a folder, and no object
+            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), self.url)
         with self._bucket() as (bucket, key):
             return bucket.stat(key)
 

@@ -75,11 +75,16 @@ def dropout(inputs: tf.Tensor, rate: float, mode: Mode, name: str) -> tf.Tensor:
     return inputs * (tf.cast(kept, inputs.dtype) * (1 / (1 - rate)))
 
 
+def masked(frames: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """With zeros beyond the end of each utterance."""
+    inside = tf.range(tf.shape(frames)[0])[:, None, None] < lengths[None, :, None]
+    return tf.where(inside, frames, tf.zeros([], frames.dtype))
+
+
 def with_context(frames: tf.Tensor, lengths: tf.Tensor, context: int) -> tf.Tensor:
     """Each frame joined with `context` before and after it, and zeros beyond the ends of its own utterance."""
     count = tf.shape(frames)[0]
-    inside = tf.range(count)[:, None, None] < lengths[None, :, None]
-    padded = tf.pad(tf.where(inside, frames, tf.zeros([], frames.dtype)), [[context, context], [0, 0], [0, 0]])
+    padded = tf.pad(masked(frames, lengths), [[context, context], [0, 0], [0, 0]])
     return tf.concat([padded[offset : offset + count] for offset in range(2 * context + 1)], axis=2)
 
 
@@ -87,11 +92,11 @@ def stacked(frames: tf.Tensor, lengths: tf.Tensor, stride: int) -> tuple[tf.Tens
     """Each `stride` frames joined as one, with zeros beyond the end of an utterance; and the new lengths."""
     if stride == 1:
         return frames, lengths
-    whole = tf.pad(with_context(frames, lengths, 0), [[0, -tf.shape(frames)[0] % stride], [0, 0], [0, 0]])
+    whole = tf.pad(masked(frames, lengths), [[0, -tf.shape(frames)[0] % stride], [0, 0], [0, 0]])
     return tf.concat([whole[offset::stride] for offset in range(stride)], axis=2), (lengths + stride - 1) // stride
 
 
 def mean_over_time(frames: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
     """Batch x width, in float32."""
-    inside = tf.cast(with_context(frames, lengths, 0), tf.float32)
+    inside = tf.cast(masked(frames, lengths), tf.float32)
     return tf.reduce_sum(inside, axis=0) / tf.cast(lengths, tf.float32)[:, None]

@@ -21,14 +21,11 @@ class Beginning(NamedTuple):
     source: Source | None
 
     def first_snapshot(self) -> Snapshot:
-        """Of a new run. Adam's state is taken too, if every layer is."""
+        """Of a new run. DeepSpeech's state of Adam is taken too, if every layer is."""
         settings, source = self.settings, self.source
         weights = initial_weights(self.task.weight_specs, settings.random_seed)
         if source is None:
             return Snapshot(weights, {}, Progress())
-        if len(self.task.layers_from_last) < settings.drop_source_layers:
-            most = len(self.task.layers_from_last)
-            raise BadInput(f"--drop_source_layers can be at most {most} for this model. Lower it.")
         dropped = self.task.layers_from_last[: settings.drop_source_layers]
         weights |= {name: array for name, array in source.read("weights").items() if name.split("/")[0] not in dropped}
         console.say(f"Starting from {source.checkpoint.path}, {source.why}, with --n_hidden {settings.n_hidden}")
@@ -43,9 +40,10 @@ def begin(settings: Settings, *, is_chief: bool) -> Beginning:
     if source is None:
         return Beginning(settings, create_task(settings), None)
     settings = _with_its_model(settings, source)
-    if settings.drop_source_layers:
-        return Beginning(settings, create_task(settings), source)
-    return Beginning(settings, _with_its_state(settings, source), source)
+    task = create_task(settings) if settings.drop_source_layers else _with_its_state(settings, source)
+    if settings.drop_source_layers > (most := len(task.layers_from_last)):
+        raise BadInput(f"--drop_source_layers can be at most {most} for this model. Lower it.")
+    return Beginning(settings, task, source)
 
 
 def open_run(settings: Settings) -> tuple[Settings, Task, ChosenWeights]:

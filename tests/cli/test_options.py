@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from ps_trainer.cli.commands import COMMANDS
 from ps_trainer.cli.options import parse
+from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput
 
 TRAIN = next(command.options for command in COMMANDS if command.name == "train")
@@ -74,3 +75,10 @@ def test_flags_win_over_later_files_which_win_over_earlier_ones(tmp_path):
 def test_a_launcher_passes_any_value_on_unchanged(flags):
     arguments = parse([f"--{name}={value}" for name, value in flags.items()], TRAIN, "train")
     assert parse(arguments.for_train(), TRAIN, "train").flags == flags
+
+
+def test_a_models_own_defaults_give_way_to_a_checkpoints_sizes():
+    for typed in ({"model": "conv"}, {"task": "speaker"}):
+        assert Settings(**typed).given() == typed
+    settings = Settings(task="speaker").with_stored({"model": "conv", "n_hidden": 128})
+    assert (settings.n_hidden, settings.n_layers, settings.best_by) == (128, 10, "eer")

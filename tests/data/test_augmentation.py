@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 from ps_trainer.cli.commands import COMMANDS
 from ps_trainer.cli.options import parse
-from ps_trainer.config import augmentations
+from ps_trainer.config import augmentations, checks
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.audio import load_audio
 from ps_trainer.errors import BadInput
+from ps_trainer.roles.agreement import disagreement, setting_terms
 from ps_trainer.tasks.registry import create_task
 from tests.corpora import tiny_settings, write_manifest, write_tone
 
@@ -66,14 +67,29 @@ def test_speed_is_resampling_and_tempo_and_pitch_are_each_half_of_it(tmp_path):
     assert [each[9].argmax() for each in (speed, pitch, tempo)] == [faster[9].argmax()] * 2 + [plain[9].argmax()]
 
 
-def test_an_overlay_gives_the_features_of_the_mixture(tmp_path):
+def test_an_overlay_gives_the_features_of_the_mixture(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     for name, pitch in (("a.wav", 500), ("noise/b.wav", 3000)):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         write_tone(tmp_path / name, pitch=pitch)
     mixture = load_audio(f"{tmp_path}/a.wav", 16000) + load_audio(f"{tmp_path}/noise/b.wav", 16000) / 10
     soundfile.write(tmp_path / "both.wav", mixture, 16000, "FLOAT")
-    overlaid = features(tmp_path, "a.wav", f"overlay[source={tmp_path}/noise,snr=20]", "conv")
+    overlaid = features(tmp_path, "a.wav", "overlay[source=~/noise,snr=20]", "conv")
     np.testing.assert_allclose(overlaid, features(tmp_path, "both.wav", model="conv"), atol=0.1)
+    (tmp_path / "noise/empty.wav").touch()
+    with pytest.raises(BadInput, match=r"empty\.wav.*Remove it from"):
+        features(tmp_path, "a.wav", "overlay[source=~/noise]")
+
+
+def test_tasks_must_agree_on_it_and_on_the_epochs_that_a_range_moves_over(speech):
+    def differences(worker, chief):
+        return disagreement("worker 0", setting_terms(Settings(**worker)), setting_terms(Settings(**chief))) or ""
+
+    assert "--augment" in differences({"augment": "noise"}, {})
+    assert not differences({"augment": "overlay[source=/a]", "epochs": 5}, {"augment": "overlay[source=/b]"})
+    assert "--epochs: 5" in differences({"augment": "noise[snr=30:5]", "epochs": 5}, {"augment": "noise[snr=30:5]"})
+    with pytest.raises(BadInput, match="Give --epochs"):
+        checks.check_for_worker(tiny_settings(speech, augment="noise[snr=30:5]", more_epochs=5))
 
 
 def test_masks_have_their_sizes_and_a_range_moves_over_the_run(tmp_path, clip):
@@ -112,6 +128,7 @@ def test_deepspeechs_forms_add_up_and_reach_other_hosts():
         ("tempo[facter=1]", "tempo has no facter, but has factor"),
         ("tempo[factor=1~1]", "factor must stay between"),
         ("add[domain=signal]", "use noise"),
+        ("noise[p=0:1]", "p is one number"),
         ("overlay", "needs source="),
         ("noise[snr=10", "expected name["),
     ],

@@ -53,6 +53,18 @@ def test_each_role_checks_the_paths_that_it_needs(speech, tmp_path, monkeypatch)
     assert not list(host.data_and_disks(Role("ps"), settings))
 
 
+def test_a_corpus_folder_is_checked_for_the_set_that_training_would_take(speech, tmp_path):
+    write_manifest(tmp_path / "train.csv", [(f"{speech}/clips/train-000.ogg", "go")])
+    findings = host.data_and_disks(CHIEF, tiny_settings(speech, train_files=[tmp_path], dev_files=[tmp_path]))
+    assert problems(each for each in findings if each.check == "data") == [
+        f"failed: {tmp_path} has no dev set, only train"
+    ]
+
+
+def test_a_task_that_knows_of_no_other_has_none_to_reach():
+    assert network.reachability(WORKER, Cluster({WORKER: Address("127.0.0.1", 1)}), "async", 0) == []
+
+
 @pytest.mark.parametrize(("free", "status"), [(1e6, "failed"), (1e9, "warning"), (1e10, "ok")])
 def test_a_disk_that_is_filling_up_is_named(speech, monkeypatch, free, status):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))

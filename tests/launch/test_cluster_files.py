@@ -94,10 +94,11 @@ def test_slurms_times_and_directives():
     ]
     script = batch_script(Slurm(nodes=3, workers_per_node=2, gpus_per_worker=2, time="10", ps=2), [])
     assert "#SBATCH --gres=gpu:4\n" in script and "#SBATCH --signal=USR1@120\n" in script and "--num_ps=2" in script
+    assert """ "$HOME"'/my env/ps-trainer' train """ in batch_script(Slurm(program="~/my env/ps-trainer"), [])
     with pytest.raises(BadInput, match="Raise time, or lower warn_seconds"):
         batch_script(Slurm(time="3"), [])
 
 
 def test_a_folder_that_would_vanish_with_a_cloud_machine_is_refused(capsys):
     assert main(["launch", str(SHIPPED / "vertex.yaml"), "--dry-run", "--train_files=a", "--checkpoint_dir=run"]) == 2
-    assert "would vanish with the chief's machine" in capsys.readouterr().err
+    assert "would vanish with its machine" in capsys.readouterr().err

@@ -99,4 +99,5 @@ def test_the_manifest_is_written_and_handed_to_kubectl(tmp_path, monkeypatch, ca
 
     Path("ps-trainer.k8s.yaml").write_text("mine")
     assert (main(words), Path("ps-trainer.k8s.yaml").read_text()) == (2, "mine")
-    assert main([*words, "--export_dir=export"]) == 2 and "would vanish" in capsys.readouterr().err
+    for output in ("export_dir", "test_output_file", "summary_dir", "profile_dir"):
+        assert main([*words, f"--{output}=out"]) == 2 and f"--{output} out would vanish" in capsys.readouterr().err

@@ -13,7 +13,7 @@ from ps_trainer.data.audio import Framing
 from ps_trainer.data.cache import FeatureCache, Features
 from ps_trainer.data.manifest import read_manifests
 from ps_trainer.errors import Failure
-from ps_trainer.files import atomic_write, names_in, write_text
+from ps_trainer.files import atomic_write, is_folder, names_in, write_text
 from ps_trainer.storage.paths import ObjectPath
 from tests.corpora import TRAIN_CLIPS, tiny_flags, write_tone
 from tests.platforms import buckets
@@ -42,6 +42,7 @@ def test_objects_are_written_whole_or_not_at_all_and_read_in_parts(folder):
     with pytest.raises(ZeroDivisionError), atomic_write(folder / "a/cut short") as file:
         file.write(bytes(1 // file.write(b"")))
     assert (names_in(folder), names_in(folder / "b")) == (["a/b"], [])
+    assert is_folder(folder.parent) and not is_folder(folder / "a/b")  # the first is the bucket itself
     with (folder / "a/../a/b").open("rb") as file:
         assert (file.read(3), file.seek(-5, 2), file.read()) == (content[:3], len(content) - 5, content[-5:])
     (folder / "a/b").unlink()

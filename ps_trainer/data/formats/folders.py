@@ -3,26 +3,25 @@
 import itertools
 from collections.abc import Iterator
 
-from ps_trainer.data.rows import Row, folder_of, locate_audio, unreadable_row
+from ps_trainer.data.rows import AUDIO_SUFFIXES, Row, absolute, folder_of, locate_audio, unreadable_row
 from ps_trainer.data.transcripts import tidy
 from ps_trainer.errors import BadInput
 from ps_trainer.files import is_file, names_in
 from ps_trainer.storage.paths import Location
 from ps_trainer.text_files import text_lines
 
-_AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".webm", ".sph")
 _VOXCELEBS_OWN = ("wav/", "aac/")
 
 
 def is_tree(names: list[str]) -> bool:
-    return any(name.lower().endswith(_AUDIO) for name in names)
+    return any(name.lower().endswith(AUDIO_SUFFIXES) for name in names)
 
 
 def read_tree(folder: Location, names: list[str]) -> Iterator[Row]:
     """The first folder of a clip's path is its speaker. Its place in the listing stands for a line."""
-    clips = [name for name in names if name.lower().endswith(_AUDIO)]
+    clips = [name for name in names if name.lower().endswith(AUDIO_SUFFIXES)]
     above = next((top for top in _VOXCELEBS_OWN if all(name.startswith(top) for name in clips)), "")
-    root = folder_of(folder / "_")
+    root = absolute(folder)
     for number, name in enumerate(clips, 1):
         speaker, is_in_a_folder, _ = name.removeprefix(above).partition("/")
         yield Row(folder, number, locate_audio(root, name), "", speaker=speaker if is_in_a_folder else "")
@@ -65,7 +64,7 @@ def read_thchs(folder: Location, names: list[str]) -> Iterator[Row]:
         if words.endswith(".trn"):
             yield unreadable_row(path, 1, f"it points to {words}, which is missing")
         else:
-            audio, speaker = locate_audio(folder_of(folder / "_"), name), path.name.partition("_")[0]
+            audio, speaker = locate_audio(absolute(folder), name), path.name.partition("_")[0]
             yield Row(path, 1, audio, tidy(words.replace("l =", " ")), speaker=speaker)
 
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ps_trainer.data.rows import Row, folder_of, locate_audio, unreadable_row
+from ps_trainer.data.rows import AUDIO_SUFFIXES, Row, folder_of, locate_audio, unreadable_row
 from ps_trainer.data.transcripts import tidy
 from ps_trainer.errors import BadInput
 from ps_trainer.files import is_file
@@ -19,7 +19,7 @@ from ps_trainer.text_files import LONGEST_LINE, text_lines
 _LAYOUTS = {"wav_filename": (["transcript"], ["speaker", "speaker_id"]), "path": (["sentence"], ["client_id"])}
 _SEPARATORS = ",;\t|"
 _MOST_LINES_IN_A_FIELD = 20
-_A_CLIP = re.compile(r"\.(wav|flac|mp3|ogg|opus|m4a|webm|sph|aiff?)\b", re.IGNORECASE)
+_A_CLIP = re.compile(rf"({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.IGNORECASE)
 _QUOTED_WITH_QUOTES = re.compile(r'"(?=.*"")((?:[^"]|"")*+)"')
 
 csv.field_size_limit(max(csv.field_size_limit(), _MOST_LINES_IN_A_FIELD * LONGEST_LINE))

@@ -115,8 +115,8 @@ class ClientGraphs:
             "mfccs": tf.reshape(cepstra(power, rate), [1, MFCC.width]),
         }
 
-    def _dense(self, name: str, inputs: tf.Tensor, kernel: str = "weights") -> tf.Tensor:
-        return tf.nn.bias_add(tf.matmul(inputs, self._weights[f"{name}/{kernel}"]), self._weights[f"{name}/bias"])
+    def _dense(self, name: str, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.nn.bias_add(tf.matmul(inputs, self._weights[f"{name}/weights"]), self._weights[f"{name}/bias"])
 
     def _clipped(self, name: str, inputs: tf.Tensor) -> tf.Tensor:
         hidden = tf.minimum(tf.nn.relu(self._dense(name, inputs)), self._settings.relu_clip)

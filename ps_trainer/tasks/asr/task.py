@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ps_trainer.artifacts.state import Arrays
 from ps_trainer.config.settings import ExportFormat, Settings
-from ps_trainer.data import usability
+from ps_trainer.data import ctc_rules
 from ps_trainer.data.alphabet import MOST_LABELS, Alphabet, describe
 from ps_trainer.data.audio import Floats, load_audio
 from ps_trainer.data.corpus import Corpus
@@ -69,12 +69,12 @@ class SpeechRecognition(AudioTask):
         return f"its alphabet has {len(then)} labels and this one has {len(now)}, differing in {changed}"
 
     def remark_on(self, rows: Sequence[Row]) -> None:
-        usability.report_unknown_characters(self.alphabet, rows)
+        ctc_rules.report_unknown_characters(self.alphabet, rows)
 
     def objection(self, split: Split, row: Row, frames: int) -> str | None:
         if split in ("test", "metrics"):
-            return usability.scoring_objection(row, frames)
-        return usability.ctc_objection(self.alphabet, self.settings.frame_stride, row, frames)
+            return ctc_rules.scoring_objection(row, frames)
+        return ctc_rules.ctc_objection(self.alphabet, self.settings.frame_stride, row, frames)
 
     def outputs(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:
         return self.model.logits(weights, features, lengths, mode)

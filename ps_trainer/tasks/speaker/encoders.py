@@ -41,7 +41,7 @@ class ProjectedLSTMs:
             }
 
     def embeddings(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:
-        hidden = layers.with_context(features, lengths, 0)
+        hidden = layers.masked(features, lengths)
         for name in self._layers:
             hidden = self._layer(weights, name, hidden)
         last = tf.reduce_sum(

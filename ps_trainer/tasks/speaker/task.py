@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,11 @@ _CROP_SPREAD = 1 / 8  # the paper cuts a batch to between 140 and 180 frames
 _MOST_CLIPS_IN_THE_LOSS = 5000
 
 
+@dataclass(frozen=True)
+class _SetWithTrials(Corpus):
+    trials: Trials
+
+
 class SpeakerVerification(AudioTask):
     score_names = ("loss", "eer")
     calibrates = True
@@ -43,7 +48,6 @@ class SpeakerVerification(AudioTask):
         self.encoder: Encoder = plugins.find("--model", settings.model, ENCODERS)(settings)
         self.frontend, self.weight_specs = self.encoder.frontend, self.encoder.weight_specs | loss.SPECS
         self.layers_from_last = getattr(self.encoder, "layers_from_last", ())
-        self._trials: dict[int, Trials] = {}  # by the identity of their set
         self._threshold: float | None = None
 
     def objection(self, split: Split, row: Row, frames: int) -> str | None:
@@ -54,8 +58,8 @@ class SpeakerVerification(AudioTask):
         if split == "train":
             return self._of_those_with_enough(corpus, quiet)
         if path := getattr(self.settings, f"{split}_trials", None):
-            self._trials[id(corpus)] = read_trials(path, corpus.rows)
-        elif not 1 < len({row.speaker for row in corpus.rows}) < len(corpus):
+            return _SetWithTrials(**vars(corpus), trials=read_trials(path, corpus.rows))
+        if not 1 < len({row.speaker for row in corpus.rows}) < len(corpus):
             raise BadInput(
                 f"--{split}_files needs two speakers, and two clips of one of them, to give an EER. Add some."
             )
@@ -166,8 +170,8 @@ class SpeakerVerification(AudioTask):
         return np.asarray(total / np.linalg.norm(total, axis=1, keepdims=True), np.float32)
 
     def _equal_errors(self, corpus: Corpus, embeddings: Floats) -> scoring.EqualErrors:
-        if trials := self._trials.get(id(corpus)):
-            return scoring.equal_errors(scoring.listed_pairs(embeddings, trials))
+        if isinstance(corpus, _SetWithTrials):
+            return scoring.equal_errors(scoring.listed_pairs(embeddings, corpus.trials))
         return scoring.equal_errors(scoring.all_pairs(embeddings, speakers.numbered(corpus.rows)))
 
     def _set_loss(self, weights: Arrays, corpus: Corpus, embeddings: Floats) -> float | None:

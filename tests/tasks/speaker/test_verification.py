@@ -147,6 +147,15 @@ def test_batches_the_export_and_litert_give_one_embedding(voices, tmp_path, mode
     assert len(set(batch[1])) == 1 and np.isfinite(task.losses(weights, batch, Mode())).all()
 
 
+def test_each_set_keeps_its_own_trials(voices, tmp_path):
+    first, second, other = (f"id{number // 6}/video/{number}.wav" for number in (0, 1, 18))
+    (tmp_path / "trials").write_text(f"1 {first} {second}\n0 {first} {other}")
+    task = create_task(Settings(**TINY, dev_files=[voices], test_files=[voices], dev_trials=tmp_path / "trials"))
+    weights = initial_weights(task.weight_specs, 1)
+    dev, test = (task.evaluate(weights, task.corpus(split), 16).score_counts for split in ("dev", "test"))
+    assert [sum(each.same) + sum(each.different) for each in (dev, test)] == [2, 25 * 24 // 2]
+
+
 def flags(voices, **changes):
     values = {**TINY, "model": "conv", "train_files": voices, "precision": "float32", **changes}
     return [f"--{name}={value}" for name, value in values.items()]
