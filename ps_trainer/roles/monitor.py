@@ -63,6 +63,7 @@ class Monitor:
     def end_training(self) -> None:
         self._stop_showing()
         self.activity = "exporting and testing"
+        self._record.time_split = self.stopwatch.split()  # so that the summary says what the log does
         if (status := self._status()).verdict:
             table = [*text.time_table(status), text.chiefs_time(status.time_split)]
             console.say("\n".join([*table, status.verdict.sentence]))

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from ps_trainer.artifacts.history import read_status
 from tests.clusters.hosts import hosts_on_a_switch
@@ -28,6 +30,15 @@ def start(lab, *flags, paces=None):
     return lab
 
 
+def starve(process, nice=13):
+    """It gets a twentieth of a core that another wants, whether Linux shares cores among threads or among sessions."""
+    for thread in process.threads():
+        with suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, thread.id, nice)
+    with suppress(FileNotFoundError):
+        Path(f"/proc/{process.pid}/autogroup").write_text(str(nice))
+
+
 @under(None)
 def test_slow_input(processes, speech, tmp_path, scheme):
     lab = start(Lab(processes, speech, tmp_path, scheme), paces={worker(0): 0.3, worker(1): 0.3})
@@ -36,7 +47,9 @@ def test_slow_input(processes, speech, tmp_path, scheme):
 
 @under("sync", ("async", "sync", "allreduce"))
 def test_one_slow_worker(processes, speech, tmp_path, scheme):
-    verdict = verdict_of(start(Lab(processes, speech, tmp_path, scheme), paces={worker(1): 0.5}), seconds=4)
+    # In an epoch of a few batches, async would finish most of the slow worker's without it.
+    lab = start(Lab(processes, speech, tmp_path, scheme), "--train_batch_size=1", paces={worker(1): 0.5})
+    verdict = verdict_of(lab, seconds=4)
     assert verdict["limit"] == "worker" and verdict["sentence"].startswith("Worker 1")
 
 
@@ -54,7 +67,7 @@ def test_a_slow_link(processes, speech, tmp_path, scheme):
         lab = start(
             Lab(processes, speech, tmp_path, scheme, jobs=jobs, hosts=hosts), "--n_hidden=64", "--local_bits=32"
         )
-        assert verdict_of(lab)["limit"] == "network"
+        assert verdict_of(lab, seconds=30)["limit"] == "network"  # the ps is busy at first, while it builds its graphs
 
 
 @under(None, ("async", "sync", "local"))
@@ -62,10 +75,10 @@ def test_an_overloaded_ps(processes, speech, tmp_path, scheme):
     core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
     lab = start(Lab(processes, speech, tmp_path, scheme, hosts={PS: core}), "--n_hidden=128", "--local_steps=1")
     lab.await_event("run_start")
-    for _ in range(6):
-        processes.start(program=[*core, sys.executable, "-c", "import time\nwhile time.process_time() < 3: pass"])
-    wait_until(lambda: (verdict := read_status(lab.folder).verdict) and verdict.limit == "ps", "the verdict on the ps")
-    assert "ps 0" in read_status(lab.folder).verdict.sentence
+    starve(lab.tensorflow_process(PS))
+    processes.start(program=[*core, sys.executable, "-c", "while True: pass"])
+    verdict = wait_until(lambda: (now := read_status(lab.folder).verdict) and now.limit == "ps" and now, "its verdict")
+    assert "ps 0" in verdict.sentence
 
 
 @under(None)
