@@ -1,6 +1,7 @@
 """How tasks talk outside training: two text variables on each ps and worker, reached through its TensorFlow port."""
 
 import secrets
+from contextlib import suppress
 from typing import Any, Literal
 
 import tensorflow as tf
@@ -63,7 +64,7 @@ class Mailbox:
         self._session = tf.compat.v1.Session(target, graph, config)
 
     def post(self, message: Card | Beat) -> None:
-        self._session.run(self._writes[type(message)], {self._text: message.model_dump_json()})
+        self._run(self._writes[type(message)], {self._text: message.model_dump_json()})
 
     def card(self) -> Card:
         return Card.model_validate_json(self._read(Card))
@@ -76,6 +77,12 @@ class Mailbox:
 
     def _read(self, kind: type[Card] | type[Beat]) -> bytes:
         try:
-            return bytes(self._session.run(self._reads[kind]))
+            return bytes(self._run(self._reads[kind]))
         except (tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
             return b"{}"  # nothing has been posted yet
+
+    def _run(self, operation: Any, values: dict[Any, str] | None = None) -> Any:
+        """TensorFlow draws each call's id from a seed of 32 bits, and refuses an id that it has seen lately."""
+        with suppress(tf.errors.AbortedError):
+            return self._session.run(operation, values)
+        return self._session.run(operation, values)

@@ -76,7 +76,7 @@ class _OwnLine:
         """The chief's latest beat, or None if the server has not answered yet."""
         call = self._call or self._caller.submit(self._post_and_read, card)
         self._call = call if wait([call], _POLL_SECONDS).not_done else None
-        with suppress(tf.errors.DeadlineExceededError):
+        with suppress(tf.errors.OpError):  # a server that goes on failing counts as stuck
             return None if self._call else call.result()
         return None
 

@@ -1,12 +1,14 @@
 import threading
 from concurrent.futures import Future
+from unittest.mock import Mock
 
 import pytest
+import tensorflow as tf
 
 from ps_trainer.cluster.spec import Role
 from ps_trainer.errors import StartAgain
 from ps_trainer.roles import server
-from ps_trainer.roles.mailbox import Beat, Card
+from ps_trainer.roles.mailbox import Beat, Card, Mailbox
 
 
 class Wedging:
@@ -32,3 +34,18 @@ def test_a_task_whose_own_server_is_stuck_starts_again(monkeypatch):
             server._await_verdict(Role("worker"), mailbox, ready, server._Log("chief", None), timeout=100)
     finally:
         mailbox.released.set()
+
+
+def test_a_call_that_is_taken_for_a_repeat_is_made_again(monkeypatch):
+    repeat = tf.errors.AbortedError(None, None, "The same RunGraph (Worker) request was received twice.")
+    session = Mock(run=Mock(side_effect=[repeat, None, repeat, b'{"steps": 7}']))
+    monkeypatch.setattr(tf.compat.v1, "Session", lambda *_: session)
+    mailbox = Mailbox(Role("worker"), "")
+    mailbox.post(Card())
+    assert mailbox.beat().steps == 7
+
+
+def test_a_passing_error_of_its_own_server_does_not_end_a_task():
+    (ready := Future()).set_result(Card(state="ready"))
+    mailbox = Mock(beat=Mock(side_effect=[tf.errors.UnavailableError(None, None, ""), Beat(exit_code=0)]))
+    assert server._await_verdict(Role("worker"), mailbox, ready, server._Log("chief", None), timeout=100).exit_code == 0
