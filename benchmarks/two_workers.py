@@ -10,7 +10,7 @@ import harness
 from turns import OUR_EPOCH_LINE, Contender, take_turns
 
 from ps_trainer.launch.local import local_commands
-from ps_trainer.launch.topology import Topology
+from ps_trainer.launch.schemas import OneHost
 from ps_trainer.processes import usable_cores
 
 TIMED_EPOCHS_A_WORKER = 2  # so that all are timed over the same minutes
@@ -19,7 +19,7 @@ WORKER_CORES = {"one, on the first core": CORES[:1], "one, on the second core": 
 
 
 def cluster(worker_cores: list[int], folder: Path) -> Contender:
-    topology, commands = Topology(workers=len(worker_cores)), []
+    topology, commands = OneHost(workers=len(worker_cores)), []
     flags = [*harness.speed_flags(folder, 1 + TIMED_EPOCHS_A_WORKER * topology.workers), "--scheme=async"]
     for command in local_commands(topology, flags, chief_gpu=False, dry_run=False):
         cores = [worker_cores[command.role.index]] if command.role.job == "worker" else CORES
