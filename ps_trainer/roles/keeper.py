@@ -13,7 +13,6 @@ from ps_trainer.data.rows import Split
 from ps_trainer.files import write_text
 from ps_trainer.report import console
 from ps_trainer.report.results import describe_parts, describe_scores
-from ps_trainer.report.time_split import TimeSplit
 from ps_trainer.roles.monitor import Monitor
 from ps_trainer.roles.plateaus import has_stalled, rate_factor
 from ps_trainer.tasks.base import Evaluation
@@ -129,19 +128,15 @@ class Keeper:
             plan=self._plan,
             progress=progress,
             history=list(self._record.history),
-            time_split=self._time_split(),
+            time_split=self._monitor.time_split(),
         )
         with self._stopwatch.chief_at("checkpoints"):
             path = self._checkpoints.save(state, snapshot, keep=self._settings.max_to_keep)
-        self._record.time_split = self._time_split()
+        self._record.time_split = self._monitor.time_split()
         self._record.progress = progress
         self._record.event("checkpoint", file=path.name, step=progress.steps, seconds=time.monotonic() - began)
         if not state.progress.ends_epoch or len(self._record.history) < progress.epochs:
             console.say(f"Saved {path} ({progress.place})")
-
-    def _time_split(self) -> TimeSplit:
-        """The last command's stands until this one has trained."""
-        return split if (split := self._stopwatch.split()).workers else self._record.time_split
 
     def _check_same_model(self, stored: State) -> None:
         folder = self._record.folder

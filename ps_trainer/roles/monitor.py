@@ -15,6 +15,7 @@ from ps_trainer.report import console, progress
 from ps_trainer.report import status as text
 from ps_trainer.report.live import LiveProgress
 from ps_trainer.report.status import Status, TaskStatus
+from ps_trainer.report.time_split import TimeSplit
 from ps_trainer.report.verdict import judge
 from ps_trainer.roles.roster import Roster
 from ps_trainer.roles.stopwatch import Stopwatch
@@ -63,10 +64,14 @@ class Monitor:
     def end_training(self) -> None:
         self._stop_showing()
         self.activity = "exporting and testing"
-        self._record.time_split = self.stopwatch.split()  # so that the summary says what the log does
+        self._record.time_split = self.time_split()  # so that the summary says what the log does
         if (status := self._status()).verdict:
             table = [*text.time_table(status), text.chiefs_time(status.time_split)]
             console.say("\n".join([*table, status.verdict.sentence]))
+
+    def time_split(self) -> TimeSplit:
+        """To store. The last command's stands until this one has trained."""
+        return split if (split := self.stopwatch.split()).workers else self._record.time_split
 
     def scored(
         self, split: str, step: int, scores: Mapping[str, float | None], worst: Sequence[Mapping[str, Any]] = ()
