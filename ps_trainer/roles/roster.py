@@ -23,6 +23,7 @@ from ps_trainer.roles.attendance import Attendance
 from ps_trainer.roles.contact import SILENT_SECONDS, Contact, dismiss_all
 from ps_trainer.roles.load import Load
 from ps_trainer.roles.mailbox import Beat, Card
+from ps_trainer.schemes.base import Hardware, common_hardware
 
 _POLL_SECONDS = 0.1
 _STANDSTILL_SECONDS = 1.0
@@ -42,6 +43,7 @@ class Roster:
         self._contacts = [Contact(cluster, role) for role in cluster.roles("ps", "worker")] if cluster else []
         self._terms: dict[str, Any] = {}
         self._members: dict[Contact, Card] = {}  # those that the chief is connected to
+        self._in_use: Hardware | None = None  # by the graph that the members run
         self._lost: list[Contact] = []  # of the members
         self._on_trial: dict[int, float] = {}  # workers that are back but have yet to report a step
         self._is_setting_up, self._began = True, time.monotonic()
@@ -96,6 +98,7 @@ class Roster:
             elif self.attendance.standing(contact.role.index) != "absent":
                 console.warn(f"Going on without {contact}. It can join at any time.")
                 self._note_absence(contact)
+        self._in_use = common_hardware([card.hardware for card in self._members.values() if card.hardware])
         threading.Thread(target=self._watch, daemon=True).start()
         return {contact.role: card for contact, card in self._members.items()}
 
@@ -196,7 +199,7 @@ class Roster:
                 raise StartAgain("Regrouping from the last checkpoint.")
 
     def _take_in(self, contact: Contact, card: Card) -> None:
-        if self._lost == [contact] and card.hardware == self._members[contact].hardware:
+        if self._lost == [contact] and self._fits(card, self._members[contact]):
             self._members[contact] = card
             self._on_trial[contact.role.index] = time.monotonic()
             self._lost.remove(contact)
@@ -205,6 +208,10 @@ class Roster:
             console.say(f"{contact.name} is ready to join")
             self.attendance.mark(contact.role.index, "expected")
             self.wants_to_regroup = True
+
+    def _fits(self, card: Card, former: Card) -> bool:
+        assert card.hardware and former.hardware and self._in_use  # only workers are taken back
+        return card.hardware.can_replace(former.hardware, self._in_use)
 
     def _check_that_work_goes_on(self) -> None:
         now = time.monotonic()

@@ -26,6 +26,11 @@ class Hardware(BaseModel):
     def label(self) -> str:
         return f"{self.devices} x {self.kind}, {self.precision}"
 
+    def can_replace(self, former: "Hardware", in_use: "Hardware") -> bool:
+        """Whether a restarted worker fits the graph that is running. It may have timed the precisions differently."""
+        has_same_devices = (self.kind, self.devices) == (former.kind, former.devices)
+        return has_same_devices and in_use.precision in ("float32", self.precision)
+
 
 class Workforce(Protocol):
     """Where variables live and closures run: a cluster, or this process."""

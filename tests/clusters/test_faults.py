@@ -20,13 +20,13 @@ def times_lost(result):
 
 
 @under("sync", WITH_A_PS)
-def test_a_killed_worker_is_named_and_rejoins(new_lab, scheme):
-    lab = new_lab(scheme).start_all()
+def test_a_killed_worker_is_named_and_rejoins_though_it_now_prefers_another_precision(new_lab, scheme):
+    lab = new_lab(scheme).start_all("--precision=auto")
     lab.kill(worker(0))
     lab.await_event("worker_lost", worker(0))
     assert f"Lost {lab.name(worker(0))}" in lab.chief.stderr
     lab.await_training(1)
-    lab.start(worker(0))
+    lab.start(worker(0), "--precision=auto", faster="bfloat16").wait_for_text("in bfloat16")
     lab.await_event("worker_joined", worker(0), count=2)
     lab.await_training(0, 1)
     assert times_lost(lab.finish()) == [1, 0]

@@ -124,6 +124,14 @@ def test_unlike_workers_use_what_they_have_in_common():
     assert common_hardware([*gpus, cpu]) == Hardware(kind="CPU", devices=1, precision="float32")
 
 
+def test_a_returning_worker_needs_its_old_devices_and_the_precision_in_use():
+    full, half = (Hardware(kind="CPU", devices=1, precision=each) for each in ("float32", "bfloat16"))
+    assert half.can_replace(full, in_use=full) and full.can_replace(half, in_use=full)
+    assert half.can_replace(half, in_use=half) and not full.can_replace(half, in_use=half)
+    for change in ({"kind": "GPU"}, {"devices": 2}):
+        assert not full.model_copy(update=change).can_replace(full, in_use=full)
+
+
 def test_a_result_that_died_with_its_worker_is_awaited_again_but_a_closures_error_is_final():
     lost, final = (tf.errors.UnavailableError(None, None, "connection refused [Op:Identity]") for _ in range(2))
     assert fetch(mock.Mock(fetch=mock.Mock(side_effect=[lost, 7]))) == 7
