@@ -7,6 +7,7 @@ from ps_trainer.errors import Failure
 from ps_trainer.schemes.asynchronous import damping
 from ps_trainer.schemes.feed import feed_failure
 from ps_trainer.schemes.optimiser import beside_momentum
+from ps_trainer.schemes.step import Stepper
 from tests.corpora import BATCHES
 from tests.schemes.running import Run, assert_close
 
@@ -101,17 +102,22 @@ def test_updates_shrink_with_the_root_of_usual_staleness_and_in_proportion_to_mo
     assert shares.numpy() == pytest.approx([1, 1, 0.5, 0.25, 0.05])
 
 
-def test_staleness_counts_the_updates_between_pull_and_push_and_damps_the_step(speech):
+def test_staleness_counts_the_updates_between_pull_and_push_and_damps_the_step(speech, monkeypatch):
+    gradient = Stepper.gradient
+
     def update_from(others_updates):
-        run = Run(speech)
-        collate, counter = run.task.collate, run.scheme._shards[0].updates
-        counter.assign(1e5)  # so that Adam's bias correction plays no part
-
-        def while_others_update(*arguments):
+        def others_update(_):
             counter.assign_add(others_updates)
-            return collate(*arguments)
 
-        run.task.collate = while_others_update
+        def while_others_update(stepper, weights, *arguments):
+            # Tied to the weights, since the batch may be read before the pull as well as after it.
+            with tf.control_dependencies([tf.numpy_function(others_update, [weights], [])]):
+                return gradient(stepper, tf.identity(weights), *arguments)
+
+        monkeypatch.setattr(Stepper, "gradient", while_others_update)
+        run = Run(speech)
+        counter = run.scheme._shards[0].updates
+        counter.assign(1e5)  # so that Adam's bias correction plays no part
         (step,) = run.train(first=BATCHES - 1)
         return step.staleness, {name: value - run.start[name] for name, value in run.scheme.state()[0].items()}
 
