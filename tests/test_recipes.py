@@ -77,9 +77,8 @@ def test_a_recipe_leaves_the_data_and_the_scheme_to_its_user(name):
     assert ("Not trained to the end" in text) == (name in LAYOUTS)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in ("thchs30", "voxceleb") else [pytest.mark.slow]) for name in NAMES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
 def test_a_recipe_trains(processes, speech, tmp_path, name):
     rows = read_manifests([speech / "train.csv"])[:CLIPS]
     clips = [(number % SPEAKERS, load_audio(row.audio, 16000), row.text) for number, row in enumerate(rows)]

@@ -184,6 +184,7 @@ def test_a_killed_command_takes_its_tensorflow_process_with_it(processes, speech
     assert run.popen.wait() == -signal.SIGKILL
 
 
+@pytest.mark.slow
 def test_real_digits_are_learned(real_corpora, processes, tmp_path):
     recipe = Path(__file__).parents[2] / "cluster_configs/recipes/digits.yaml"
     files = [f"--{split}_files={real_corpora}/fsdd/{split}.csv" for split in ("train", "dev")]

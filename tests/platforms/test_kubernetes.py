@@ -66,7 +66,7 @@ def test_a_manifest_with_every_key_follows_the_schemas_and_admits_only_its_own_p
     assert worker["spec"]["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "2"}
 
 
-@pytest.mark.parametrize(("kind", "workers"), [("jobs", 2), ("tfjob", 1)])
+@pytest.mark.parametrize(("kind", "workers"), [("jobs", 2), pytest.param("tfjob", 1, marks=pytest.mark.slow)])
 def test_the_pods_own_commands_train_to_an_export(processes, speech, tmp_path, kind, workers):
     (tmp_path / "cluster.yaml").write_text(
         f"launcher: kubernetes\nkind: {kind}\nimage: ours\nworkers: {workers}\nvolumes:\n  {tmp_path}: pvc:runs"

@@ -90,6 +90,7 @@ def test_every_host_is_checked_first_without_a_prompt(processes, hosts, ssh_conf
     assert "first" in launcher.stderr and not (tmp_path / AWKWARD).exists()
 
 
+@pytest.mark.slow
 def test_the_doctor_checks_the_hosts_over_ssh(processes, hosts, cluster_file, speech, tmp_path):
     flags = one_epoch(speech, tmp_path, startup_timeout=200)
     result = json.loads(processes.run("doctor", cluster_file, "--json", *flags, program=hosts[0].program).stdout)

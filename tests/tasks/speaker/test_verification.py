@@ -183,7 +183,7 @@ def test_a_cluster_learns_the_voices_and_the_export_verifies_them(processes, voi
     assert main(["transcribe", export, clips[0]]) == 2 and "for --task speaker" in capsys.readouterr().err
 
 
-@under("async", WITH_A_PS)
+@under(None, WITH_A_PS)
 def test_it_survives_a_lost_worker(processes, speech, voices, tmp_path, scheme):
     lab = Lab(processes, speech, tmp_path, scheme).start_all(*flags(voices, model="ge2e"))
     lab.kill(worker(1))
