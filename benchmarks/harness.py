@@ -22,7 +22,7 @@ N_HIDDEN, BATCH_SIZE = 375, 16
 
 def corpus(name: str) -> Path:
     if not os.environ.get("PS_TRAINER_CORPORA"):
-        sys.exit("Set PS_TRAINER_CORPORA to the folder that holds fsdd/ and an4/. See docs/benchmarks.md.")
+        sys.exit("Set PS_TRAINER_CORPORA to the folder that holds fsdd/, an4/ and mboshi/. See docs/benchmarks.md.")
     return Path(os.environ["PS_TRAINER_CORPORA"], name).resolve()
 
 

@@ -71,15 +71,13 @@ def shaped_cluster(ps: int, workers: int, rate: str | None) -> Iterator[dict[Rol
 
 
 def role_commands(hosts: dict[Role, Host], command: Sequence[object], *, on_one_host: bool = False) -> list[list[str]]:
-    """With TF_CONFIG set. Workers get a core each if there are enough, and the others run on whichever is free."""
+    """With TF_CONFIG set. Each worker is bound to one core, and the others run on whichever is free."""
     cluster = Cluster({role: Address(host.address, PORT) for role, host in hosts.items()})
     if on_one_host:
         cluster = Cluster({role: Address("127.0.0.1", PORT + place) for place, role in enumerate(hosts)})
         hosts = dict.fromkeys(hosts, next(iter(hosts.values())))
     cores, commands = usable_cores(), []
     for role, host in hosts.items():
-        pinned = role.job == "worker" and len(cluster.roles("worker")) <= len(cores)
-        variables = [f"TF_CONFIG={cluster.tf_config(role)}", "TF_NUM_INTRAOP_THREADS=1"]
-        own = [cores[role.index]] if pinned else cores
-        commands.append(host.command(harness.on_cores(own, ["env", *variables, *command])))
+        own = [cores[role.index % len(cores)]] if role.job == "worker" else cores
+        commands.append(host.command(harness.on_cores(own, ["env", f"TF_CONFIG={cluster.tf_config(role)}", *command])))
     return commands

@@ -15,11 +15,11 @@ PEERS = Path(__file__).parent / "peers"
 PEER_EPOCH_LINE = "Finished an epoch"
 
 
-def peer_arguments(folder: Path, epochs: int, **model: Any) -> list[object]:
+def peer_arguments(folder: Path, epochs: int, corpus: str = "an4", **model: Any) -> list[object]:
     """The file, the model's width, and its number of classes."""
     # In another process, because TensorFlow sets variables that the peers must not inherit.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as elsewhere:
-        classes = elsewhere.submit(_write, folder, epochs, model).result()
+        classes = elsewhere.submit(_write, folder, epochs, corpus, model).result()
     return [folder / "batches.npz", model.get("n_hidden", harness.N_HIDDEN), classes]
 
 
@@ -28,11 +28,11 @@ def torch_name(python: str) -> str:
     return f"PyTorch {version.strip()}"
 
 
-def _write(folder: Path, epochs: int, model: dict[str, Any]) -> int:
+def _write(folder: Path, epochs: int, corpus: str, model: dict[str, Any]) -> int:
     start_tensorflow()
     from ps_trainer.tasks.registry import create_task
 
-    manifest = harness.corpus("an4") / "train.csv"
+    manifest = harness.corpus(corpus) / "train.csv"
     task = create_task(Settings(train_files=[manifest], train_batch_size=harness.BATCH_SIZE, cache_dir=folder, **model))
     clips = task.corpus("train", quiet=True)
     arrays = {

@@ -50,7 +50,7 @@ class Roles:
             command.wait()
 
     def start(self, role: Role) -> None:
-        variables = {"TF_CONFIG": self._cluster.tf_config(role), "TF_NUM_INTRAOP_THREADS": "1", _MARK: str(self.folder)}
+        variables = {"TF_CONFIG": self._cluster.tf_config(role), _MARK: str(self.folder)}
         with (self.folder / f"{role}.log").open("ab") as log:
             self.commands[role] = subprocess.Popen(
                 [*self._program(role), "train", *self._flags],

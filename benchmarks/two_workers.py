@@ -23,7 +23,7 @@ def cluster(worker_cores: list[int], folder: Path) -> Contender:
     flags = [*harness.speed_flags(folder, 1 + TIMED_EPOCHS_A_WORKER * topology.workers), "--scheme=async"]
     for command in local_commands(topology, flags, chief_gpu=False, dry_run=False):
         cores = [worker_cores[command.role.index]] if command.role.job == "worker" else CORES
-        variables = {**command.environment, "TF_NUM_INTRAOP_THREADS": "1"}
+        variables = {name: value for name, value in command.environment.items() if "THREADS" not in name}
         commands.append(harness.on_cores(cores, ["env", *map("=".join, variables.items()), *command.arguments]))
     return Contender(commands, turn_seconds=4)
 

@@ -22,7 +22,7 @@ class KeywordSpotting(AudioTask):
             state["words"] if state else sorted({word for row in self.training_rows for word in row.text.split()})
         )
         self.stack = ConvolutionStack(settings, self.frontend.width)
-        self.weight_specs = self.stack.weight_specs | layers.dense_specs("words", settings.n_hidden, len(self.words))
+        self.weight_specs = self.stack.weight_specs | layers.output_specs("words", settings.n_hidden, len(self.words))
 
     def state(self):
         return {"words": self.words}

@@ -29,7 +29,7 @@ class LearntFilters:
         self.weight_specs = {
             "filters/kernel": WeightSpec((options.taps, 1, options.filters), layers.glorot_uniform),
             **self.stack.weight_specs,
-            **layers.dense_specs("output", settings.n_hidden, classes),
+            **layers.output_specs("output", settings.n_hidden, classes),
         }
 
     def frames(self, samples):

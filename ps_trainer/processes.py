@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 ANOTHER_ROLE_FAILED = signal.SIGUSR2  # from the launcher to the chief: save and stop, as a failure
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP, ANOTHER_ROLE_FAILED)
 STOP_DEADLINE_SECONDS = 120
+COMMAND_STARTED = time.time()  # a role's process is forked, so one that starts again inherits it
 
 # The launcher names itself here, so that its roles can tell when it has been killed.
 LAUNCHER_PID = "PS_TRAINER_LAUNCHER_PID"
@@ -131,3 +132,10 @@ def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def usable_cpus() -> int:
+    """How many threads can run at once. A container's quota may allow fewer than there are usable cores."""
+    from loky import cpu_count
+
+    return int(cpu_count())

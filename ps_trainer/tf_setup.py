@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 
-from ps_trainer.processes import usable_cores
+from ps_trainer.processes import usable_cpus
 
 LARGE_MODEL = 2**27  # weights, from which memory is scarcer than time
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
@@ -19,15 +19,18 @@ _KEEPALIVE = (
 )
 
 
-def start_tensorflow(*, gpus: bool = True, keepalive: bool = False) -> None:
+def start_tensorflow(*, gpus: bool = True, keepalive: bool = False, trains: bool = True) -> None:
     """Import TensorFlow, tuned and quiet. The user's own variables win over our defaults."""
     if not gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # TensorFlow counts cores and not the quota. A ps or a cluster's chief often shares its host with a worker.
+    cpus = usable_cpus()
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(cpus if trains else max(1, cpus // 2)))
     # A step hangs with only one such thread, which is what TensorFlow gives one core, and what some sites set.
     asked = os.environ.get("TF_NUM_INTEROP_THREADS", "")
     threads = int(asked) if asked.isdecimal() else 0
-    os.environ["TF_NUM_INTEROP_THREADS"] = str(max(2, threads or len(usable_cores())))
+    os.environ["TF_NUM_INTEROP_THREADS"] = str(max(2, threads or cpus))
     if keepalive:
         options = [_KEEPALIVE, os.environ.get("TF_GRPC_DEFAULT_OPTIONS")]
         os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, options))

@@ -1,4 +1,5 @@
 # Continuous speech from little data: AN4's 36 minutes of spelt names and numbers. docs/benchmarks.md has its result.
+# The general recipe does better. This one has the conv model at a fixed size.
 #
 #   ./run-cluster.sh --config an4 --checkpoint_dir run --export_dir run/export \
 #     --train_files an4/train.csv --dev_files an4/dev.csv
@@ -13,10 +14,11 @@ feature_win_step: 10
 frame_stride: 4
 
 epochs: 160
-train_batch_size: 8  # the number of updates matters more than their noise
-learning_rate: 0.005
-lr_schedule: cosine
+optimizer: muon
+learning_rate: 0.01
+lr_schedule: trapezoid
 warmup_epochs: 2
+beta1: 0.85
 beta2: 0.98
 clip_norm: 5
 weight_decay: 0.1

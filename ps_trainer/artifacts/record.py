@@ -46,6 +46,7 @@ class RunRecord:
         self.scheme: str | None = None
         self.choice: SchemeChoice | None = None
         self.precision: str | None = None
+        self.sized: dict[str, Any] = {}
         self.worker_count = 0
         self.progress = Progress()  # as of the latest checkpoint
         self.history: list[Epoch] = []
@@ -97,6 +98,7 @@ class RunRecord:
             self.progress, self.scheme, self.choice = latest.state.progress, latest.state.scheme, latest.state.choice
             self.history, self.time_split = list(latest.state.history), latest.state.time_split
             self.precision, self.changes = latest.state.precision, list(latest.state.changes)
+            self.sized = latest.state.sized
 
     def write_file(self, name: str, text: str) -> None:
         with self._writing(self.folder / name):

@@ -29,6 +29,9 @@ class Progress(BaseModel):
     samples: int = 0
     audio_seconds: float = 0.0
     training_seconds: float = 0.0
+    seconds_used: float = 0.0  # by its commands from their start, as --time_limit counts
+    counted_at: float = 0.0  # the Unix time up to which those are counted
+    ended_by_limit: float | None = None  # the --time_limit that cut the last epoch short
     live_worker_seconds: float = 0.0
     useful_worker_seconds: float = 0.0
     wire_bytes: int = 0
@@ -36,6 +39,9 @@ class Progress(BaseModel):
     staleness_max: int = 0
     worker_steps: dict[int, int] = {}
     times_lost: dict[int, int] = {}
+
+    def begin_epoch(self) -> None:
+        self.epoch_loss, self.epoch_samples, self.applied = 0.0, 0, {}
 
     @property
     def mean_loss(self) -> float | None:
@@ -109,6 +115,7 @@ class State(BaseModel):
     training: dict[str, Any] | None = None  # the settings
     has_diverged: bool | None = None
     changes: list[Change] = []
+    sized: dict[str, Any] = {}  # the settings that --auto_size chose
     frozen_file: str | None = Field(None, pattern=r"^frozen-\w+\.npz$")  # beside it, with the rest of the weights
 
     @property
@@ -135,3 +142,4 @@ class Snapshot(NamedTuple):
     optimiser: Mapping[str, Floats]
     progress: Progress
     frozen: tuple[str, ...] = ()  # the names of the weights that training leaves alone
+    passed: tuple[Progress, ...] = ()  # at the ends of the epochs that rounds crossed since the last snapshot

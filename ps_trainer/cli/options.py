@@ -17,6 +17,7 @@ _PLACEHOLDERS_BY_LAST_WORD = {
     "files": "FILE,...",
     "host": "HOST:PORT",
     "hosts": "HOST:PORT,...",
+    "limit": "TIME",
 }
 _PLACEHOLDERS_BY_TYPE = {bool: "", int: "N", float: "X", dict: "KEY=VALUE,...", list: "NAME,...", str: "TEXT"}
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from ps_trainer.cluster.spec import CHIEF, Address, Cluster, Role
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput
-from ps_trainer.processes import usable_cores
+from ps_trainer.processes import usable_cores, usable_cpus
 
 HOST_SHARE = "PS_TRAINER_HOST_SHARE"  # "1/4" is the second of four workers on a host
 GPUS = "PS_TRAINER_GPUS"  # how many a worker must find
@@ -62,7 +62,9 @@ class HostShare(NamedTuple):
 
     def variables(self, environment: Mapping[str, str], devices: Path = Path("/dev")) -> dict[str, str]:
         """The environment of its TensorFlow process. Workers share GPUs round-robin if there are too few."""
-        threads = min(len(usable_cores()), max(1, (os.cpu_count() or 1) // self.workers))  # it may be bound to its own
+        cores, cpus = len(usable_cores()), usable_cpus()
+        of_host = cpus if cpus < cores else os.cpu_count() or 1  # a quota is shared, and its cores may be its own
+        threads = min(cores, max(1, of_host // self.workers))
         variables = {"TF_NUM_INTRAOP_THREADS": environment.get("TF_NUM_INTRAOP_THREADS", str(threads))}
         if (gpus := listed_gpus(environment)) is None:
             gpus = [str(index) for index, _ in enumerate(devices.glob("nvidia[0-9]*"))]

@@ -25,7 +25,7 @@ from pydantic import (
     model_validator,
 )
 
-from ps_trainer.config import augmentations
+from ps_trainer.config import augmentations, durations
 from ps_trainer.storage.paths import Location, is_url, locate
 
 
@@ -99,22 +99,24 @@ UserPath = Annotated[Path, BeforeValidator(_expand_home)]
 Stored = Annotated[Location, PlainValidator(_location), PlainSerializer(str, str)]
 Paths = Annotated[list[Stored], BeforeValidator(_split_commas)]
 CommaList = Annotated[list[str], BeforeValidator(_split_commas)]
+Duration = Annotated[float, Field(gt=0), BeforeValidator(durations.seconds_in), PlainSerializer(durations.written, str)]
 Precision = Literal["float32", "bfloat16", "float16"]
 ExportFormat = Literal["savedmodel", "tflite", "deepspeech"]
 Options = TypeVar("Options", bound=BaseModel)
 
 LONGEST_RECORDING_SECONDS = 4 * 3600
-_TASKS, _MODELS = ["asr", "speaker"], ["deepspeech", "bilstm", "conv", "ge2e"]
-_DEFAULTS_BY_MODEL = {
+_TASKS, _MODELS = ["asr", "speaker"], ["deepspeech", "bilstm", "conv", "glu", "ge2e"]
+_SHORT_FRAMES = {"feature_win_len": 25.0, "feature_win_step": 10.0}
+_DEFAULTS_BY_MODEL: dict[str, dict[str, float]] = {
     "bilstm": {"n_hidden": 256},
     "conv": {"n_hidden": 256, "n_layers": 10},
+    "glu": {"n_hidden": 128, "n_layers": 6, "kernel_size": 9, "frame_stride": 2, **_SHORT_FRAMES},
     "ge2e": {"n_hidden": 768, "n_layers": 3},
 }
 _SPEAKER_DEFAULTS = {  # the GE2E paper's
     "task": "speaker",
     "model": "ge2e",
-    "feature_win_len": 25.0,
-    "feature_win_step": 10.0,
+    **_SHORT_FRAMES,
     "train_batch_size": 64,
     "clip_norm": 3.0,
     "best_by": "eer",
@@ -166,13 +168,13 @@ class ModelSettings(Group):
     model: Annotated[str, _one_of(*_MODELS)] = Field(
         "deepspeech",
         examples=_MODELS,
-        description="deepspeech, bilstm or conv; for speaker, ge2e or conv. Or your own package.module:factory.",
+        description="deepspeech, bilstm, conv or glu; for speaker, ge2e or conv. Or your own package.module:factory.",
     )
     model_settings: Annotated[dict[str, JsonValue], BeforeValidator(split_pairs)] = Field(
         {}, description="Settings that the model or task declares itself, as name=value,name=value."
     )
-    n_hidden: int = Field(2048, ge=1, description="Hidden width. Defaults to 256 for bilstm and conv, 768 for ge2e.")
-    n_layers: int = Field(2, ge=1, le=100, description="Depth, except of deepspeech. conv defaults to 10, ge2e to 3.")
+    n_hidden: int = Field(2048, ge=1, description="Hidden width. bilstm, conv: 256; glu: 128; ge2e: 768.")
+    n_layers: int = Field(2, ge=1, le=100, description="Depth, except of deepspeech. conv: 10; glu: 6; ge2e: 3.")
     embedding_size: int = Field(256, ge=1, description="speaker: the size of an embedding, and of ge2e's projections.")
     crop_frames: int = Field(
         160,
@@ -181,14 +183,18 @@ class ModelSettings(Group):
         description="speaker: the approximate length of training crops, and the length of ge2e's windows.",
     )
     kernel_size: Annotated[int, expecting("an odd number", lambda size: size % 2)] = Field(
-        11, ge=1, le=255, description="conv: the width of each convolution, in frames. It must be odd."
+        11, ge=1, le=255, description="conv, glu: the odd width of each convolution, in frames. 9 for glu."
     )
-    frame_stride: int = Field(1, ge=1, le=8, description="conv: subsample time by stacking this many frames.")
+    frame_stride: int = Field(
+        1, ge=1, le=8, description="conv, glu: the input frames for each output frame. 2 for glu."
+    )
     relu_clip: float = Field(20.0, gt=0, description="deepspeech: the upper limit of the clipped ReLU.")
     layer_norm: bool = Field(False, description="deepspeech: apply layer normalisation after each clipped ReLU.")
     audio_sample_rate: int = Field(16000, ge=4000, le=192000, description="Audio is resampled to this rate, in Hz.")
-    feature_win_len: float = Field(32.0, ge=5, le=1000, description="Length of the analysis window, in milliseconds.")
-    feature_win_step: float = Field(20.0, ge=1, le=1000, description="Hop between windows, in milliseconds.")
+    feature_win_len: float = Field(32.0, ge=5, le=1000, description="The analysis window, in milliseconds. 25 for glu.")
+    feature_win_step: float = Field(
+        20.0, ge=1, le=1000, description="Hop between windows, in milliseconds. 10 for glu."
+    )
     letter_case: Literal["keep", "lower", "upper", "fold"] = Field(
         "keep", description="Convert the transcripts' letter case. fold is Unicode case folding."
     )
@@ -219,7 +225,7 @@ class ModelSettings(Group):
     @classmethod
     def _check_frame_stride(cls, stride: int, known: ValidationInfo) -> int:
         if stride > 1 and known.data.get("model") in ("deepspeech", "bilstm", "ge2e"):
-            raise ValueError("only --model conv joins frames")
+            raise ValueError("only --model conv and glu join frames")
         return stride
 
 
@@ -227,6 +233,13 @@ class TrainingSettings(Group):
     """Training"""
 
     epochs: int = Field(75, ge=1, description="Total epochs of the run, including those before a resume.")
+    time_limit: Duration | None = Field(
+        None, description="The run's total time, such as 20m or 8h, with the test and export. It replaces --epochs."
+    )
+    auto_size: bool = Field(
+        False,
+        description="glu: choose its size, the batch and the augmentation from the corpus and the time.",
+    )
     train_batch_size: int = Field(
         16, ge=1, description="Utterances per batch on each device. --task speaker counts speakers, default 64."
     )
@@ -236,15 +249,18 @@ class TrainingSettings(Group):
         ge=1,
         description="The most frames in a batch, with padding. Defaults to 40 s per clip. Not for --task speaker.",
     )
+    optimizer: Literal["adamw", "muon"] = Field(
+        "adamw", description="muon trains the hidden layers' matrices with Muon, and the other weights with AdamW."
+    )
     learning_rate: float = Field(0.001, gt=0, description="The learning rate at the peak of the schedule.")
-    lr_schedule: Literal["constant", "cosine"] = Field(
-        "constant", description="cosine decays the rate to zero by the end."
+    lr_schedule: Literal["constant", "cosine", "trapezoid"] = Field(
+        "constant", description="cosine decays the rate to zero by the end. trapezoid holds it first, then lowers it."
     )
     warmup_epochs: float = Field(0.0, ge=0, description="Warm the rate up from zero over this many epochs.")
     reduce_lr_on_plateau: bool = Field(False, description="Lower the rate when the dev loss no longer improves.")
     plateau_epochs: int = Field(10, ge=1, description="A plateau is this many epochs without a --es_min_delta gain.")
     plateau_reduction: float = Field(0.1, gt=0, le=1, description="Each plateau multiplies the rate by this.")
-    beta1: float = Field(0.9, ge=0, lt=1, description="Adam's decay rate for the first moment.")
+    beta1: float = Field(0.9, ge=0, lt=1, description="Adam's decay rate for the first moment, and Muon's momentum.")
     beta2: float = Field(0.999, ge=0, lt=1, description="Adam's decay rate for the second moment.")
     epsilon: float = Field(1e-8, gt=0, description="Adam's epsilon, which prevents division by zero.")
     weight_decay: float = Field(0.0, ge=0, description="Decoupled weight decay, as in AdamW.")
@@ -261,6 +277,11 @@ class TrainingSettings(Group):
     precision: Literal["auto", Precision] = Field(
         "auto", description="The type to compute in. auto chooses by the devices and model, once for a run."
     )
+
+    @property
+    def total_epochs(self) -> int | None:
+        """None if only the time ends the run."""
+        return None if self.time_limit and "epochs" not in self.model_fields_set else self.epochs
 
 
 class StartSettings(Group):
@@ -303,7 +324,7 @@ class SchemeSettings(Group):
         2, description="local: quantise updates to this many bits a weight. 32 is uncompressed."
     )
     outer_momentum: float | None = Field(
-        None, ge=0, lt=1, description="local: the momentum on the ps. Defaults to 0.7, or 0 with one worker."
+        None, ge=0, lt=1, description="local: the momentum on the ps. By default it suits the workers and optimiser."
     )
     local_overlap: bool = Field(True, description="local: in long rounds, overlap communication with training.")
 

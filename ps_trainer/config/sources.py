@@ -55,8 +55,13 @@ def refuse_pasted_value(name: str, value: str, place: str) -> None:
 
 
 def overridden(earlier: dict[str, Given], later: dict[str, Given]) -> dict[str, Given]:
-    """Later values win. --model_settings does so name by name, unless it is empty, which clears it."""
+    """Later values win. --model_settings does so name by name, unless it is empty, which clears it.
+
+    A time limit takes the place of earlier --epochs, such as a recipe's.
+    """
     name, given = "model_settings", earlier | later
+    if "time_limit" in later and "epochs" not in later:
+        given.pop("epochs", None)
     if name in earlier and name in later and later[name].value:
         first, second = (validate(ModelSettings, {name: each[name]}).model_settings for each in (earlier, later))
         given[name] = Given(json.dumps(first | second), later[name].place)

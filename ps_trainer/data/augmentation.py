@@ -1,15 +1,15 @@
 """Augmentation of cached features. It costs far less than decoding audio again, so it keeps up with any model.
 
-Speed is exact: the audio is resampled, and its features are cached like any other clip's. The rest acts on
-whatever the front end gives: log-mel bands, raw samples, or features of which nothing is known.
+It acts on whatever the front end gives: log-mel bands, raw samples, or features of which nothing is known.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+import soxr
 from numpy.typing import NDArray
 
 from ps_trainer.config.augmentations import Augmentation, parse
@@ -22,7 +22,7 @@ from ps_trainer.errors import BadInput
 from ps_trainer.storage.paths import locate
 
 _NATS_PER_DECIBEL = math.log(10) / 10
-_SPEED_STEP = 0.05  # each speed of each clip takes room in the cache
+_SPEED_STEP = 0.05  # where the audio is decoded again, each speed of each clip takes room in the cache
 _PEAK_DECIBELS = 15.0  # the median on AN4
 _MOST_MASKED = 0.2  # of a clip, by one mask
 _FULL_SCALE_DBFS = 3.0103  # DeepSpeech's level of a peak at 1
@@ -78,11 +78,7 @@ class Augmenter:
     def augmented(
         self, row: Row, draws: Draws, stretch: Stretch, cut: Callable[[Floats], Floats] | None = None
     ) -> Floats:
-        frames = self._cache.read(row.audio, row.part._replace(speed=stretch.speed))
-        if stretch.tempo != 1:
-            count = max(1, round(len(frames) / stretch.tempo))
-            frames = _interpolated(frames, np.linspace(0, len(frames) - 1, count, dtype=np.float32))
-        frames = self._features.normalise(self._applied(frames, _ACOUSTIC, draws))
+        frames = self._features.normalise(self._applied(self._stretched(row, stretch), _ACOUSTIC, draws))
         frames = self._applied(cut(frames) if cut else frames, _MASKS, draws)
         for each in self._drawn(_PER_VALUE, draws):
             if each.name == "dropout":
@@ -91,6 +87,10 @@ class Augmenter:
                 noise = draws.random.standard_normal(frames.shape, np.float32) * draws.value(each, "stddev")
                 frames = frames + noise * (frames if each.name == "multiply" else 1)
         return frames
+
+    def _stretched(self, row: Row, stretch: Stretch) -> Floats:
+        """The audio is decoded again for each speed, and those features are cached like any other clip's."""
+        return _at_tempo(self._cache.read(row.audio, row.part._replace(speed=stretch.speed)), stretch.tempo)
 
     def _drawn(self, names: Sequence[str], draws: Draws) -> list[Augmentation]:
         wanted = (each for name in names for each in self._all if each.name == name)
@@ -102,6 +102,9 @@ class Augmenter:
         bands = self._bands(frames)
         for each in drawn:
             bands = getattr(self, f"_{each.name}")(bands, each, draws).astype(np.float32, copy=False)
+        return self._frames(bands)
+
+    def _frames(self, bands: Floats) -> Floats:
         return bands if self._basis is None else bands @ self._basis
 
     def _bands(self, frames: Floats) -> Floats:
@@ -140,10 +143,17 @@ class LogMelAugmenter(Augmenter):
 
     supported = ("speed", "tempo", *_ACOUSTIC, *_MASKS, *_PER_VALUE)
 
+    def _stretched(self, row: Row, stretch: Stretch) -> Floats:
+        """Playing faster raises both the tempo and the pitch."""
+        frames = _at_tempo(self._cache.read(row.audio, row.part), stretch.speed * stretch.tempo)
+        return frames if stretch.speed == 1 else self._frames(self._at_pitch(self._bands(frames), stretch.speed))
+
     def _pitch(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
-        lowest, highest = (math.log1p(hertz / 700) for hertz in (20, self._features.framing.sample_rate / 2))
-        centres = np.expm1(np.linspace(lowest, highest, bands.shape[1] + 2)[1:-1])
-        places = np.interp(centres / draws.value(each, "pitch"), centres, np.arange(len(centres)))
+        return self._at_pitch(bands, draws.value(each, "pitch"))
+
+    def _at_pitch(self, bands: Floats, factor: float) -> Floats:
+        centres = _band_centres(bands.shape[1], self._features.framing.sample_rate)
+        places = np.interp(centres / factor, centres, np.arange(len(centres)))
         return _interpolated(bands.T, places.astype(np.float32)).T
 
     def _gain(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
@@ -176,6 +186,12 @@ class WaveformAugmenter(Augmenter):
     """Tempo, pitch and frequency masks would need a spectrogram."""
 
     supported = ("speed", "overlay", "noise", "volume", "gain", "time_mask", *_PER_VALUE)
+
+    def _stretched(self, row: Row, stretch: Stretch) -> Floats:
+        samples, rate = self._cache.read(row.audio, row.part), self._features.framing.sample_rate
+        if stretch.speed != 1:
+            samples = soxr.resample(samples, rate * stretch.speed, rate)
+        return np.pad(samples, [(0, max(0, self._features.framing.window - len(samples))), (0, 0)])
 
     def _gain(self, samples: Floats, each: Augmentation, draws: Draws) -> Floats:
         return samples * _amplitude(draws.value(each, "db"))
@@ -210,6 +226,17 @@ def _amplitude(decibels: float) -> np.float32:
 def _added(samples: Floats, noise: NDArray[np.floating], snr: float) -> Floats:
     scale = float(samples.std()) / max(float(noise.std()), 1e-15) * _amplitude(-snr)
     return (samples + noise * scale).astype(np.float32)
+
+
+@cache
+def _band_centres(bands: int, sample_rate: int) -> NDArray[np.float64]:
+    lowest, highest = (math.log1p(hertz / 700) for hertz in (20, sample_rate / 2))
+    return np.expm1(np.linspace(lowest, highest, bands + 2)[1:-1])
+
+
+def _at_tempo(frames: Floats, tempo: float) -> Floats:
+    count = max(1, round(len(frames) / tempo))
+    return frames if tempo == 1 else _interpolated(frames, np.linspace(0, len(frames) - 1, count, dtype=np.float32))
 
 
 def _interpolated(rows: Floats, places: Floats) -> Floats:

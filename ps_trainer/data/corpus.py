@@ -18,7 +18,7 @@ from ps_trainer.data.cache import Measured
 from ps_trainer.data.overlap import overlapping
 from ps_trainer.data.rows import Part, Row
 from ps_trainer.errors import BadInput
-from ps_trainer.processes import stop_request, usable_cores
+from ps_trainer.processes import stop_request, usable_cpus
 from ps_trainer.storage.paths import is_url
 from ps_trainer.terminal import console
 from ps_trainer.terminal.progress import progress_bar
@@ -130,7 +130,7 @@ def index_corpus(
     starts = list(range(0, len(rows), _CHUNK_ROWS))
     random.Random().shuffle(starts)
     waiting = _THREADS_FOR_A_BUCKET if any(is_url(row.audio) for row in rows) else 0
-    threads = max(waiting, len(usable_cores()))  # decoding and features release the GIL
+    threads = max(waiting, usable_cpus())  # decoding and features release the GIL
     with progress_bar(title, len(rows)) as advance, ThreadPoolExecutor(threads) as pool:
         for done in pool.map(examine, starts):  # which cancels the rest if the loop is left
             advance(done)

@@ -1,7 +1,8 @@
 """Buckets: the units in which trained weights, their gradients and their optimiser state are stored and sent.
 
 A bucket holds tensors of one parameter group. Small tensors share one, and a large tensor has its own. A tensor is
-cut only if it is too large for one bucket and its optimiser does not need it whole.
+cut only if it is too large for one bucket and its optimiser does not need it whole. Tensors that are needed whole
+share a bucket only with others of their shape, as a stack.
 """
 
 import math
@@ -38,7 +39,7 @@ class Bucket:
     number: int
     group: ParameterGroup
     pieces: list[Piece]
-    whole_shape: tuple[int, ...] | None = None  # if its optimiser needs its one tensor as it is
+    whole_shape: tuple[int, ...] | None = None  # of each tensor, if its optimiser needs them as they are
     shard: int = 0
 
     @property
@@ -47,7 +48,7 @@ class Bucket:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (sum(self.sizes),) if self.whole_shape is None else self.whole_shape
+        return (sum(self.sizes),) if self.whole_shape is None else (len(self.pieces), *self.whole_shape)
 
     def pack(self, arrays: Mapping[str, Floats], prefix: str = "") -> Floats:
         parts = [arrays[prefix + name].ravel()[start:stop] for name, start, stop in self.pieces]
@@ -77,7 +78,7 @@ class Buckets(list[Bucket]):
         """In a graph: the named tensors, from each bucket's values."""
         parts = defaultdict(list)
         for bucket, value in zip(self, values, strict=True):
-            split = tf.split(value, bucket.sizes) if len(bucket.pieces) > 1 else [value]
+            split = tf.split(tf.reshape(value, [-1]), bucket.sizes) if len(bucket.pieces) > 1 else [value]
             for piece, part in zip(bucket.pieces, split, strict=True):
                 parts[piece.name].append(part)
         specs = self.parameters.trained
@@ -96,17 +97,17 @@ class Buckets(list[Bucket]):
 
     def _fill(self, shared: int, largest: int) -> None:
         """Tensors share a bucket up to the size `shared`."""
-        filling: dict[ParameterGroup, Bucket] = {}
+        filling: dict[tuple[ParameterGroup, tuple[int, ...] | None], Bucket] = {}
         for name, spec in self.parameters.trained.items():
             group, size = spec.group, math.prod(spec.shape)
-            if not self.parameters.optimisers[group].is_elementwise:
-                self.append(Bucket(len(self), group, [Piece(name, 0, size)], spec.shape))
-            elif size > shared:
+            whole_shape = None if self.parameters.optimisers[group].is_elementwise else spec.shape
+            if size > shared and whole_shape is None:
                 step = _ALIGNMENT * math.ceil(size / math.ceil(size / largest) / _ALIGNMENT)
                 for start in range(0, size, step):
                     self.append(Bucket(len(self), group, [Piece(name, start, min(size, start + step))]))
-            else:
-                if group not in filling or sum(filling[group].sizes) + size > shared:
-                    filling[group] = Bucket(len(self), group, [])
-                    self.append(filling[group])
-                filling[group].pieces.append(Piece(name, 0, size))
+                continue
+            bucket = filling.get((group, whole_shape))
+            if bucket is None or sum(bucket.sizes) + size > shared:
+                bucket = filling[group, whole_shape] = Bucket(len(self), group, [], whole_shape)
+                self.append(bucket)
+            bucket.pieces.append(Piece(name, 0, size))

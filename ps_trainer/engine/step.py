@@ -18,7 +18,7 @@ from ps_trainer.engine.graphs import once_arrived, squared_norm, time_after
 from ps_trainer.engine.loss_scale import LossScale
 from ps_trainer.engine.parameters import Parameters
 from ps_trainer.engine.reports import report_rows
-from ps_trainer.optim.schedule import joined_rate, learning_rate
+from ps_trainer.optim.schedule import Schedule
 from ps_trainer.tasks.base import Task
 
 
@@ -55,10 +55,11 @@ class Stepper:
         optimiser: Mapping[str, Floats],
         left_out: Sequence[int] = (),
         weights: Arrays | None = None,
+        sized: Mapping[str, Any] | None = None,
     ) -> None:
         """`left_out` are indices into the whole training set, of clips that no batch holds.
 
-        Of the starting `weights`, it keeps the frozen ones.
+        Of the starting `weights`, it keeps the frozen ones. `sized` are the settings that --auto_size chose.
         """
         self.settings, self.backend = settings, backend
         self.batches = batches  # in an epoch
@@ -68,20 +69,13 @@ class Stepper:
         self.device = backend.hardware.device(0)  # of whichever worker runs the closure
         self.dtype = tf.as_dtype(backend.hardware.precision)
         self.loss_scale = LossScale(backend, optimiser)
-        self.rate_factor = 1.0  # what plateaus have left of the rate
-        self._task, self._left_out = task, np.array(left_out, np.int64)
+        self.schedule = Schedule(settings, batches)
+        self._task, self._left_out, self._sized = task, np.array(left_out, np.int64), sized or {}
 
     def buckets(self, *, streamed: bool = True) -> Buckets:
         backend = self.backend
         senders = backend.workers if backend.is_remote else 0
         return Buckets(self.parameters, backend.parameter_servers or 1, senders, streamed=streamed)
-
-    def rates(self, epoch: int, numbers: Sequence[int]) -> Any:
-        rates = [learning_rate(self.settings, epoch, number, self.batches) for number in numbers]
-        return np.array(rates, np.float32) * np.float32(self.rate_factor)
-
-    def joined_rate(self, epoch: int, batch: int, gradients: int) -> float:
-        return self.rate_factor * joined_rate(self.settings, epoch, batch, self.batches, gradients)
 
     def gradient(
         self,
@@ -99,7 +93,8 @@ class Stepper:
         batches, left_out = [], tf.constant(self._left_out)
         for device in range(self.devices):
             place = tf.minimum(device, count - 1)
-            worker, tensors = fetch_batch(self._task, epoch, tf.concat([numbers[place:], later], 0), left_out)
+            upcoming = tf.concat([numbers[place:], later], 0)
+            worker, tensors = fetch_batch(self._task, epoch, upcoming, left_out, self._sized)
             seed = tf.stack([np.int64(self.settings.random_seed), epoch * self.batches + numbers[place]])
             batches.append(DeviceBatch(tensors, seed, tf.cast(place == device, tf.float32) if device else 1.0))
         fed = time_after(worker)

@@ -1,4 +1,4 @@
-"""Timing the model's own step, in this process."""
+"""Timing the model's own step, or plain arithmetic, in this process."""
 
 from time import perf_counter
 
@@ -12,6 +12,8 @@ from ps_trainer.engine.buckets import Buckets
 from ps_trainer.engine.gradients import DeviceBatch, mean_gradient
 from ps_trainer.engine.parameters import Parameters
 from ps_trainer.tasks.base import Task, Weights, as_tensors, initial_weights
+
+_ENOUGH_SECONDS = 0.01
 
 
 def batch_frames(task: Task, corpus: Corpus) -> np.typing.NDArray[np.int64]:
@@ -41,3 +43,17 @@ def step_seconds(settings: Settings, task: Task, corpus: Corpus, hardware: Hardw
         tf.reshape(step(trained, frozen, tensors)[0], [-1])[-1].numpy()  # a GPU returns before it has finished
         times.append(perf_counter() - start)
     return min(times) * (hardware.devices if hardware.kind == "CPU" else 1)  # logical CPUs share their cores
+
+
+def multiplications_a_second(hardware: Hardware) -> float:
+    """Of one device, in a matrix product that is large enough to keep it busy."""
+    with tf.device(hardware.device(0)):
+        for size in (2**power for power in range(9, 14)):
+            matrix, times = tf.ones([size, size], hardware.precision), []
+            for _ in range(5):
+                start = perf_counter()
+                tf.matmul(matrix, matrix)[0, 0].numpy()
+                times.append(perf_counter() - start)
+            if min(times) > _ENOUGH_SECONDS:
+                break
+    return float(size**3 / min(times) / (hardware.devices if hardware.kind == "CPU" else 1))

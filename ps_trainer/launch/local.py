@@ -9,7 +9,7 @@ from ps_trainer.cluster.spec import CHIEF, Address, Cluster, Role
 from ps_trainer.launch.command import RoleCommand
 from ps_trainer.launch.resources import chiefs_gpu, count_gpus, share_cores, share_gpus
 from ps_trainer.launch.schemas import OneHost
-from ps_trainer.processes import usable_cores
+from ps_trainer.processes import usable_cores, usable_cpus
 
 
 def local_commands(topology: OneHost, options: Sequence[str], *, chief_gpu: bool, dry_run: bool) -> list[RoleCommand]:
@@ -30,7 +30,8 @@ def local_commands(topology: OneHost, options: Sequence[str], *, chief_gpu: bool
 
     def command(role: Role) -> RoleCommand:
         own = pinned.get(role, cores)
-        threads = len(own) if len(own) < len(cores) else max(1, len(cores) // len(workers))
+        share = len(own) if len(own) < len(cores) else len(cores) // len(workers)
+        threads = max(1, share * usable_cpus() // len(cores))
         environment = {
             "TF_CONFIG": cluster.tf_config(role),
             "CUDA_VISIBLE_DEVICES": ",".join(gpus.get(role, [])),

@@ -34,6 +34,7 @@ class PeerStatus(BaseModel):
     fingerprint: dict[str, Any] = Field({}, alias="terms")  # it must match the chief's
     hardware: Hardware | None = None
     step_seconds: float | None = None  # timed for --scheme auto
+    multiplications_a_second: float | None = None  # timed instead, for --auto_size
     load: Load | None = None  # only a ps reports it
     findings: list[dict[str, str]] = []  # for the doctor
 

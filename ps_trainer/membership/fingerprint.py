@@ -16,6 +16,7 @@ def version_fingerprint() -> dict[str, Any]:
 
 def settings_fingerprint(settings: Settings) -> dict[str, Any]:
     values = settings.values_of(ModelSettings, TrainingSettings, SchemeSettings)
+    del values["time_limit"]  # only the chief keeps the time
     augment = list(map(augmentations.parse, settings.augment))
     if not any(each.moves_over_the_run for each in augment):
         del values["epochs"]  # only the chief counts them

@@ -24,7 +24,7 @@ class Optimiser(Protocol):
 
     @property
     def is_elementwise(self) -> bool:
-        """If so, it is given tensors joined or cut into vectors. If not, it gets each tensor whole, in its shape."""
+        """If so, it is given tensors joined or cut into vectors. If not, whole ones of one shape, as a stack."""
 
     @property
     def slots(self) -> tuple[str, ...]:

@@ -1,30 +1,45 @@
 """The learning rate, as a function of the position in the run."""
 
 import math
+from collections.abc import Callable
 
-from ps_trainer.config.settings import Settings, TrainingSettings
+from ps_trainer.config.settings import Settings
 
-
-def learning_rate(settings: TrainingSettings, epoch: int, batch: int, batches: int) -> float:
-    """For one of an epoch's `batches`. Epochs and batches count from 0."""
-    rate = settings.learning_rate
-    if settings.warmup_epochs:
-        rate *= min(1.0, (epoch + (batch + 1) / batches) / settings.warmup_epochs)
-    if settings.lr_schedule == "cosine":
-        rate *= (1 + math.cos(math.pi * (epoch + batch / batches) / settings.epochs)) / 2
-    return rate
+RATE_EXPONENTS = {"none": 0.0, "sqrt": 0.5, "linear": 1.0}  # of the number of workers, by --lr_scaling
+_MOST_WARMUP_SHARE = 0.1  # of a run with a time limit, which may end before its first epoch does
+_DECAY_SHARE = 0.7  # of a trapezoid
 
 
-def large_batch_factor(settings: Settings, gradients: int, epochs_done: float) -> float:
-    """The rate's multiple for an update that averages several workers' gradients.
+class Schedule:
+    """Epochs and batches count from 0. A batch's number may lie past its epoch's end."""
 
-    Adam wants the square root of the batch's growth, and the multiple rises to that from 1 over the warm-up.
-    """
-    full = {"none": 1.0, "sqrt": math.sqrt(gradients), "linear": float(gradients)}[settings.lr_scaling]
-    return 1 + (full - 1) * min(1.0, epochs_done / max(1.0, settings.warmup_epochs))
+    def __init__(self, settings: Settings, batches: int) -> None:
+        self._settings, self._batches = settings, batches
+        self.plateau_factor = 1.0  # what plateaus have left of the rate
+        # Under --time_limit, the seconds of training that are spent and that are left.
+        self.clock: Callable[[], tuple[float, float]] = lambda: (0.0, math.inf)
 
+    @property
+    def share_of_time(self) -> float:
+        spent, left = self.clock()
+        return spent / (spent + left) if left > 0 else 1.0
 
-def joined_rate(settings: Settings, epoch: int, batch: int, batches: int, gradients: int) -> float:
-    """For an update from several workers' gradients, of which the first is on that batch."""
-    factor = large_batch_factor(settings, gradients, epoch + batch / batches)
-    return learning_rate(settings, epoch, batch, batches) * factor
+    def rate(self, epoch: int, batch: int, growth: float = 1.0) -> float:
+        """The `growth` is a scheme's, for its number of workers. The rate takes it on over the warm-up."""
+        settings, of_time, epochs = self._settings, self.share_of_time, epoch + batch / self._batches
+        share = max(of_time, epochs / (settings.total_epochs or math.inf))
+        warmed = of_time / _MOST_WARMUP_SHARE
+        rate = settings.learning_rate * self.plateau_factor
+        rate *= 1 + (growth - 1) * min(1.0, max(warmed, epochs / max(1.0, settings.warmup_epochs)))
+        if settings.warmup_epochs:
+            rate *= min(1.0, max(warmed, (epochs + 1 / self._batches) / settings.warmup_epochs))
+        match settings.lr_schedule:
+            case "cosine":
+                return rate * (1 + math.cos(math.pi * share)) / 2
+            case "trapezoid":
+                return rate * min(1.0, (1 - share) / _DECAY_SHARE)
+        return rate
+
+    def joined_rate(self, epoch: int, batch: int, gradients: int) -> float:
+        """For an update that averages several workers' gradients, of which the first is on that batch."""
+        return self.rate(epoch, batch, gradients ** RATE_EXPONENTS[self._settings.lr_scaling])

@@ -1,8 +1,10 @@
 """The chief schedules the work, and alone checkpoints, evaluates and exports."""
 
 import shlex
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing
 from functools import partial
+from typing import Any
 
 import tensorflow as tf
 
@@ -33,6 +35,7 @@ from ps_trainer.training.finaliser import Finaliser, plan_export
 from ps_trainer.training.loop import TrainingLoop
 from ps_trainer.training.monitor import Monitor
 from ps_trainer.training.out_of_memory import explaining_out_of_memory
+from ps_trainer.training.time_limit import TimeLimit, has_ended
 from ps_trainer.training.warm_start import WarmStart, resolve_warm_start
 
 
@@ -58,26 +61,27 @@ class Chief:
     def __init__(
         self, warm_start: WarmStart, cluster: Cluster | None, membership: Membership, record: RunRecord
     ) -> None:
-        self._settings, self._task = warm_start.settings, warm_start.task
-        self._membership, self._record = membership, record
+        self._agreed, self._membership, self._record = warm_start, membership, record
+        self._sized_task = ExitStack()
         self._role = CHIEF if cluster else None
-        checkpoints = Checkpoints(record.folder)
-        record.continue_from(checkpoints)
-        self._monitor = Monitor(self._settings, record, membership)
-        self._checkpointer = Checkpointer(warm_start, checkpoints, record, self._monitor, self._evaluate)
-        Parameters(self._task.weight_specs, self._settings)  # a wrong --freeze is refused before any waiting
-        self._formats = plan_export(self._settings, self._task, None)
+        self._checkpoints = Checkpoints(record.folder)
+        record.continue_from(self._checkpoints)
+        self._monitor = Monitor(warm_start.settings, record, membership)
+        self._take_size(record.sized if warm_start.settings.auto_size else {})
         self._sets: dict[Split, Corpus] = {}
         self._left_out: list[int] = []  # of the training set
-        self._setup = ClusterSetup(cluster, self._settings, self._task, membership, record, self._monitor)
+        self._time_limit: TimeLimit | None = None
+        self._setup = ClusterSetup(cluster, warm_start.settings, warm_start.task, membership, record, self._monitor)
 
     def run(self) -> None:
         self._record.begin(is_new_command=self._membership.worker_history.is_blank)
-        with self._monitor:
+        with self._sized_task, self._monitor:
             self._read_data()
             self._leave_out_shared_clips()
             self._setup.gather(self._sets["train"])
             self._introduce()
+            if self._settings.auto_size and not self._checkpoints.latest:
+                self._take_size(self._setup.size(self._trained_on))
             backend, training = self._membership.while_watching(self._set_up)
             with backend.on_chief():
                 if training:
@@ -86,9 +90,11 @@ class Chief:
 
     def _train(self, training: TrainingLoop) -> None:
         self._monitor.follow(training)
-        with closing(training.snapshots()) as snapshots:
+        with closing(training.snapshots(meanwhile=self._checkpointer.watch_for_divergence)) as snapshots:
             for snapshot in snapshots:
                 self._checkpointer.validate_and_save(snapshot)
+                if self._time_limit and not self._checkpointer.is_done and not stop_request.signal:
+                    self._time_limit.rehearse(snapshot.weights, self._checkpointer.save_seconds)
                 del snapshot  # so that two are never in memory
                 if self._checkpointer.has_stalled:
                     break
@@ -97,11 +103,23 @@ class Chief:
         self._setup.end_training()
         self._monitor.end_training()
 
+    def _take_size(self, sized: dict[str, Any]) -> None:
+        """Makes what depends on the model's size, which --auto_size settles only once the workers are known."""
+        given = self._agreed.settings.model_fields_set
+        self._record.sized = {name: value for name, value in sized.items() if name not in given}
+        warm_start = self._agreed.resized(self._record.sized)
+        self._settings, self._task = warm_start.settings, warm_start.task
+        if self._record.sized:
+            self._sized_task.callback(self._task.close)
+        self._checkpointer = Checkpointer(warm_start, self._checkpoints, self._record, self._monitor, self._evaluate)
+        Parameters(self._task.weight_specs, self._settings)  # a wrong --freeze is refused before any waiting
+        self._formats = plan_export(self._settings, self._task, None)
+
     def _read_data(self) -> None:
         splits: tuple[Split, ...] = ("train", "dev", "metrics", "test")
         for split in splits:
             if getattr(self._settings, f"{split}_files") and (split != "test" or self._settings.test):
-                self._sets[split] = self._task.corpus(split)
+                self._sets[split] = self._agreed.task.corpus(split)
                 self._record.skipped += self._sets[split].skipped
 
     def _leave_out_shared_clips(self) -> None:
@@ -137,13 +155,22 @@ class Chief:
 
     def _prepare_training(self, backend: Backend, start: Snapshot) -> TrainingLoop:
         corpus = self._trained_on
-        settings = self._setup.settle_scheme(backend, corpus)
+        settings = self._setup.settle_scheme(backend, self._settings, self._task, corpus)
         batches = len(self._task.plan(corpus, 0))
-        stepper = Stepper(settings, self._task, backend, batches, start.optimiser, self._left_out, start.weights)
+        stepper = Stepper(
+            settings, self._task, backend, batches, start.optimiser, self._left_out, start.weights, self._record.sized
+        )
+        began = time.monotonic()
         scheme = SCHEMES[settings.scheme](stepper, start)
+        length = f"{console.count(settings.epochs, 'epoch')} of {console.count(batches, 'batch')}"
+        if settings.time_limit:
+            tracing = (time.monotonic() - began) * len(self._formats)
+            self._time_limit = TimeLimit(settings, self._task, self._sets, start.progress, tracing)
+            stepper.schedule.clock = self._time_limit.clock
+            length = f"at most {length}" if settings.total_epochs else f"epochs of {console.count(batches, 'batch')}"
+            length += f" for about {console.duration(max(0.0, self._time_limit.clock()[1]))}"
         console.say(
-            f"Training {settings.model} ({stepper.parameters}) {self._setup.describe(backend)}: "
-            f"{console.count(settings.epochs, 'epoch')} of {console.count(stepper.batches, 'batch')}, "
+            f"Training {settings.model} ({stepper.parameters}) {self._setup.describe(backend)}: {length}, "
             f"learning rate {settings.learning_rate:g}"
         )
         self._record.run_start(self._settings.model_dump(mode="json"), scheme.weights_on)
@@ -151,15 +178,15 @@ class Chief:
         return TrainingLoop(stepper, self._task, corpus, scheme, self._membership, stopwatch, start.progress, set_rate)
 
     def _set_rate(self, stepper: Stepper, epoch: int) -> None:
-        if (factor := self._checkpointer.rate_factor(epoch)) != stepper.rate_factor:
-            stepper.rate_factor = factor
+        if (factor := self._checkpointer.rate_factor(epoch)) != stepper.schedule.plateau_factor:
+            stepper.schedule.plateau_factor = factor
             rate = factor * self._settings.learning_rate
             console.say(f"After a plateau in the dev loss, the learning rate is {rate:g} from epoch {epoch + 1}")
 
     def _export_and_test(self) -> None:
         settings, record = self._settings, self._record
         stop_request.check()
-        if record.progress.epochs < settings.epochs:
+        if not has_ended(settings, record.progress):
             record.status = "stopped_early"
             console.say(f"Stopping early: {why_stalled(settings)}")
         # The export comes first, so that nothing which goes wrong in a long test can cost it.

@@ -186,8 +186,8 @@ def _address_space_is_limited() -> bool:
 
 
 def _run_role(role: Role, cluster: Cluster | None, settings: Settings, worker_history: WorkerHistory) -> int:
-    gpus = role.job == "worker" or (role == CHIEF and (cluster is None or settings.chief_gpu))
-    start_tensorflow(gpus=gpus, keepalive=role == CHIEF)
+    trains = role.job == "worker" or cluster is None
+    start_tensorflow(gpus=trains or (role == CHIEF and settings.chief_gpu), keepalive=role == CHIEF, trains=trains)
     keep_freed_memory(large_blocks=False)  # until it turns out to take the steps of a small model
     if role == CHIEF:
         from ps_trainer.roles.chief import run_chief

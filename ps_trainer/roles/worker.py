@@ -6,7 +6,7 @@ from ps_trainer.engine.devices import find_devices
 from ps_trainer.engine.feed import Feed, hold_requests, start_feeding
 from ps_trainer.engine.nccl import set_nccl_interface
 from ps_trainer.engine.precision import with_own_precision
-from ps_trainer.engine.timing import step_seconds
+from ps_trainer.engine.timing import multiplications_a_second, step_seconds
 from ps_trainer.membership.control_channel import PeerStatus
 from ps_trainer.membership.fingerprint import training_fingerprint
 from ps_trainer.membership.server import serve
@@ -26,10 +26,14 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
             corpus = task.corpus("train", quiet=True)
             hardware = with_own_precision(devices, agreed, task)
             feed = start_feeding(agreed, task, corpus, role.index, hardware)
-            seconds = step_seconds(agreed, task, corpus, hardware) if settings.scheme == "auto" else None
+            status = PeerStatus(state="ready", hardware=hardware)
+            if settings.auto_size:
+                status.multiplications_a_second = multiplications_a_second(hardware)
+            elif settings.scheme == "auto":
+                status.step_seconds = step_seconds(agreed, task, corpus, hardware)
         console.say(f"Ready, with {console.count(len(corpus), 'clip')}, on {hardware.where}")
-        fingerprint = training_fingerprint(agreed, task.state(), corpus)
-        return PeerStatus(state="ready", fingerprint=fingerprint, hardware=hardware, step_seconds=seconds)
+        status.fingerprint = training_fingerprint(agreed, task.state(), corpus)
+        return status
 
     def work_done(steps: int) -> str:
         return f"Worked on {console.count(feed.batches_served if feed else 0, 'batch')}, with the run at step {steps:,}"

@@ -60,15 +60,13 @@ class AllReduce(SingleModel):
         self._patience = max(_LEAST_PATIENCE_SECONDS, stepper.settings.startup_timeout)
         self._closure = traced(self._train_updates, INTEGER, INTEGERS, NUMBERS, INTEGER)
 
-    def train(
-        self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[StepReport], None]
-    ) -> int:
+    def train(self, epoch: int, batches: range, pause: Callable[[], bool], report: Callable[[StepReport], None]) -> int:
         stepper = self._stepper
-        abreast, left = len(self._ranks) * stepper.devices, range(first_batch, stepper.batches)
+        abreast, left = len(self._ranks) * stepper.devices, batches
         while left and not pause():
             numbers, left = left[: self._updates_a_call * abreast], left[self._updates_a_call * abreast :]
             updates = [numbers[first : first + abreast] for first in range(0, len(numbers), abreast)]
-            rates = [stepper.joined_rate(epoch, update[0], len(update[:: stepper.devices])) for update in updates]
+            rates = [stepper.schedule.joined_rate(epoch, each[0], len(each[:: stepper.devices])) for each in updates]
             began = time.monotonic()
             steps = self._on_every_worker(np.int64(epoch), np.array(numbers), np.array(rates, np.float32))
             self._updates_a_call = steps_to_assign(len(updates), time.monotonic() - began)

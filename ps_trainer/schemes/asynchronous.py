@@ -47,19 +47,18 @@ class Async(SingleModel):
         self._assignments = Assignments(self._backend.workers, stepper.devices)
         self._closure = traced(self._train_assignment, INTEGER, INTEGERS, NUMBERS, INTEGERS)
 
-    def train(
-        self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[StepReport], None]
-    ) -> int:
+    def train(self, epoch: int, batches: range, pause: Callable[[], bool], report: Callable[[StepReport], None]) -> int:
         counting = threading.Lock()
 
         def run(numbers: list[int], most_steps: Any) -> list[StepReport]:
-            arguments = (np.int64(epoch), np.array(numbers), self._stepper.rates(epoch, numbers), most_steps)
+            rates = np.array([self._stepper.schedule.rate(epoch, number) for number in numbers], np.float32)
+            arguments = (np.int64(epoch), np.array(numbers), rates, most_steps)
             steps = read_report(self._backend.run(self._closure, *arguments))
             with counting:
                 self._count_pulls_and_pushes(len(steps[:: self._stepper.devices]))
             return steps
 
-        queue = BatchQueue(range(first_batch, self._stepper.batches), pause)
+        queue = BatchQueue(batches, pause)
         self._assignments.hand_out(queue, run, report)
         return queue.position
 

@@ -1,5 +1,6 @@
-"""--scheme auto: measure the cluster, and take the scheme that the cost model favours."""
+"""--scheme auto: measure the cluster, and take the scheme that should reach a given error soonest."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -16,13 +17,13 @@ from ps_trainer.engine.backend import Backend
 from ps_trainer.engine.link import measure_link
 from ps_trainer.engine.parameters import Parameters
 from ps_trainer.engine.timing import batch_frames
+from ps_trainer.optim.muon import Muon, multiplications
 from ps_trainer.schemes.cost_model import Costs
 from ps_trainer.schemes.local.codec import Codec
 from ps_trainer.tasks.base import Task
+from ps_trainer.telemetry.scaling import speed_up
 
 _MOST_ASYNC_WORKERS = 4  # with more, staleness costs accuracy
-# local rounds its messages, so it has to be clearly faster.
-_WORTHWHILE_SPEEDUP = 1.15
 _MOST_LOCAL_STEPS = 200
 _NEAR_ENOUGH = 0.98  # of the speed of the longest rounds
 
@@ -35,17 +36,24 @@ def describe(cluster: Cluster, hardware: Hardware) -> dict[str, Any]:
 
 def measure(settings: Settings, task: Task, corpus: Corpus, backend: Backend, step_seconds: Sequence[float]) -> Costs:
     """`step_seconds` is what each worker timed for itself."""
-    frames, weights = batch_frames(task, corpus), Parameters(task.weight_specs, settings).trained_size
+    frames, parameters = batch_frames(task, corpus), Parameters(task.weight_specs, settings)
+    weights, seconds = parameters.trained_size, statistics.harmonic_mean(step_seconds) * settings.accumulation_steps
+    epoch_steps = max(1.0, len(frames) / backend.workers / backend.hardware.devices / settings.accumulation_steps)
+    matrices = [spec for spec in parameters.trained.values() if isinstance(parameters.optimisers[spec.group], Muon)]
+    run_steps = min((settings.total_epochs or math.inf) * epoch_steps, (settings.time_limit or math.inf) / seconds)
     return Costs(
         workers=backend.workers,
         parameter_servers=backend.parameter_servers,
         weights=weights,
         pull_bytes=tf.as_dtype(backend.hardware.precision).size,
         message_bits=8 * Codec((weights,), settings.local_bits).nbytes / weights,
-        step_seconds=statistics.harmonic_mean(step_seconds) * settings.accumulation_steps,
+        step_seconds=seconds,
         slowest_seconds=max(step_seconds) * settings.accumulation_steps,
         spread=float(frames.std() / frames.mean()),
-        epoch_steps=max(1.0, len(frames) / backend.workers / backend.hardware.devices / settings.accumulation_steps),
+        epoch_steps=epoch_steps,
+        run_steps=run_steps,
+        epochs_to_validate=settings.validation_step or math.ceil(run_steps / epoch_steps),
+        orthogonalising=sum(multiplications(spec.shape) for spec in matrices),
         **measure_link(backend)._asdict(),
     )
 
@@ -54,17 +62,18 @@ def choose(costs: Costs, settings: Settings, cluster: dict[str, Any]) -> SchemeC
     shares = {"sync": costs.synchronous()}
     if costs.workers <= _MOST_ASYNC_WORKERS:
         shares["async"] = costs.asynchronous()
-    plain = max(shares, key=shares.__getitem__)
     steps = settings.local_steps or shortest_good_round(costs, overlap=settings.local_overlap)
-    shares["local"] = costs.local(steps, overlap=settings.local_overlap)
-    scheme = "local" if shares["local"] > _WORTHWHILE_SPEEDUP * shares[plain] else plain
+    shares["local"] = costs.local_from_the_start(steps, overlap=settings.local_overlap)
+    all_steps = costs.workers * costs.run_steps
+    gains = {name: share * speed_up(name, costs.workers, all_steps) for name, share in shares.items()}
+    scheme = max(gains, key=gains.__getitem__)
 
     chosen = f"local, with rounds of up to {steps} steps" if scheme == "local" else scheme
-    others = " and ".join(f"{share:.0%} for {name}" for name, share in shares.items() if name != scheme)
+    others = " and ".join(f"{gain:.1f} for {name}" for name, gain in gains.items() if name != scheme)
     why = (
         f"Chose {chosen}: a step takes {1000 * costs.step_seconds:,.0f} ms and the link carries "
-        f"{8 * costs.bandwidth / 1e6:,.0f} Mbit/s, so expect {shares[scheme]:.0%} of ideal speed, against {others}"
-        f"{', which is not worth its compression' if shares['local'] > shares[scheme] else ''}"
+        f"{8 * costs.bandwidth / 1e6:,.0f} Mbit/s, so expect {shares[scheme]:.0%} of ideal speed, and the same error "
+        f"{gains[scheme]:.1f} times as soon as in one process, against {others}"
         f"{'' if 'async' in shares else f'; async loses accuracy on {costs.workers} workers'}."
     )
     local_steps = steps if scheme == "local" else None

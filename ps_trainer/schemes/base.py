@@ -13,11 +13,10 @@ class Scheme(Protocol):
     rule: UpdateRule
     weights_on: list[str]  # devices
     moved_bytes: int  # of weights, updates and snapshots, between tasks
+    epochs_at_once: int  # that it would rather train without a snapshot between them
 
-    def train(
-        self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[StepReport], None]
-    ) -> int:
-        """Train the epoch's batches from `first_batch` on, until they run out or `pause()` is true.
+    def train(self, epoch: int, batches: range, pause: Callable[[], bool], report: Callable[[StepReport], None]) -> int:
+        """Train these batches until they run out or `pause()` is true. Numbers count on into the next epochs.
 
         Returns when the weights are at rest, giving the first batch that has not been trained.
         """

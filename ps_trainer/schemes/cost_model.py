@@ -11,6 +11,7 @@ from ps_trainer.schemes.local import rounds
 
 # Seconds a weight, on one CPU core.
 _UPDATE, _ENCODE, _DECODE = 2e-9, 12e-9, 3e-9
+_MULTIPLICATION = 4e-11  # seconds, in a matrix product
 
 
 @dataclass(frozen=True)
@@ -26,21 +27,24 @@ class Costs:
     epoch_steps: float
     bandwidth: float  # bytes a second in each direction, between all the workers and all the ps tasks
     latency: float  # seconds to hand out a closure and hear back
+    run_steps: float = math.inf
+    epochs_to_validate: float = 1  # local rounds can cross the ends of the others
+    orthogonalising: float = 0  # Muon's multiplications in an update
 
     def asynchronous(self) -> float:
         """Mean value analysis of workers that queue for each direction of the ps's link."""
         services = [self._seconds(self.pull_bytes), self._seconds(4)]
-        alone = self.step_seconds + self.latency + self._on_ps(_UPDATE) + (self._links - 1) * sum(services)
+        alone = self.step_seconds + self.latency + self._update + (self._links - 1) * sum(services)
         queues = [0.0, 0.0]
         for population in range(1, self.workers + 1):
             waits = [service * (1 + queue) for service, queue in zip(services, queues, strict=True)]
             queues = [population * wait / (alone + sum(waits)) for wait in waits]
-        return self.step_seconds / (alone + sum(waits) + self._snapshot)
+        return self.step_seconds / max(alone + sum(waits) + self._snapshot, self.workers * self._update)
 
     def synchronous(self) -> float:
         """The pulls share the link. A push hides behind the slowest batch, unless the pushes fill the link."""
         pushes = max(self._links * self._seconds(4), self.workers * self._seconds(4) - self._straggling)
-        on_ps = self._on_ps(_UPDATE) * (1 + self.workers / 2)
+        on_ps = self._update + self._on_ps(_UPDATE) * self.workers / 2
         waiting = self._straggling + self.workers * self._seconds(self.pull_bytes) + pushes + on_ps + 2 * self.latency
         return self.step_seconds / (self.step_seconds + waiting + self._snapshot)
 
@@ -51,22 +55,36 @@ class Costs:
 
     def local(self, most_steps: int, *, overlap: bool = True) -> float:
         """Once the rounds have grown to their length."""
-        an_epoch = math.ceil(max(1, int(self.epoch_steps)) / most_steps)
-        steps = self.epoch_steps / an_epoch
+        stretch = self.epoch_steps * min(self.epochs_to_validate, rounds.epochs_at_once(self.epoch_steps, most_steps))
+        count = math.ceil(max(1, int(stretch)) / most_steps)  # of rounds between two snapshots
+        steps = stretch / count
         message = self._seconds(self.message_bits / 8)
         hidden = rounds.overlapped_steps(steps) * self.step_seconds if overlap else 0.0
         pull = max(0.0, self.workers * message - hidden)
-        push = (pull * (an_epoch - 1) + self.workers * message) / an_epoch  # an epoch's last is not overlapped
+        push = (pull * (count - 1) + self.workers * message) / count  # the last is not overlapped
         last_batch = self.slowest_seconds * (1 + self.spread**2) * (1 - 1 / self.workers) / 2
         coding = self.weights * (_ENCODE + 2 * _DECODE) + self._on_ps(_ENCODE + (self.workers + 1) * _DECODE)
         waiting = pull + push + self._links * message + last_batch + coding + 2 * self.latency
+        waiting += steps * self.orthogonalising * _MULTIPLICATION
         return steps * self.step_seconds / (steps * self.step_seconds + waiting)
+
+    def local_from_the_start(self, most_steps: int, *, overlap: bool = True) -> float:
+        """Over the whole run, with the short rounds of its beginning."""
+        done, taken = 0, 0.0
+        while done < self.run_steps and (steps := rounds.longest_round(done, self.workers, most_steps)) < most_steps:
+            done, taken = done + steps, taken + steps / self.local(steps, overlap=overlap)
+        early = min(1.0, done / self.run_steps)
+        return 1 / (early * taken / max(1, done) + (1 - early) / self.local(most_steps, overlap=overlap))
 
     def _seconds(self, bytes_a_weight: float) -> float:
         return bytes_a_weight * self.weights / self.bandwidth
 
     def _on_ps(self, seconds_a_weight: float) -> float:
         return seconds_a_weight * self.weights / max(1, self.parameter_servers)
+
+    @property
+    def _update(self) -> float:
+        return self._on_ps(_UPDATE + self.orthogonalising * _MULTIPLICATION / self.weights)
 
     @property
     def _links(self) -> int:

@@ -10,6 +10,8 @@ from ps_trainer.engine.updates import UpdateRule
 
 
 class SingleModel:
+    epochs_at_once = 1
+
     def __init__(self, stepper: Stepper, rule: UpdateRule, model: ModelState) -> None:
         self._stepper, self._backend, self._buckets, self._model = stepper, stepper.backend, rule.buckets, model
         self.rule, self.moved_bytes = rule, 0

@@ -46,11 +46,9 @@ class Sync(SingleModel):
         self._closure = traced(self._contribute, INTEGER, INTEGERS, INTEGER, INTEGER)
         self._apply, self._discard = traced(self._apply_mean, NUMBER), traced(self._discard_sums)
 
-    def train(
-        self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[StepReport], None]
-    ) -> int:
+    def train(self, epoch: int, batches: range, pause: Callable[[], bool], report: Callable[[StepReport], None]) -> int:
         devices = self._stepper.devices
-        queue = BatchQueue(range(first_batch, self._stepper.batches), pause)
+        queue = BatchQueue(batches, pause)
         while numbers := queue.take((workers := self._backend.workers_present()) * devices):
             groups = [numbers[start : start + devices] for start in range(0, len(numbers), devices)]
             gathered = self._gather(epoch, groups, workers)
@@ -102,7 +100,7 @@ class Sync(SingleModel):
         if is_spoilt or not usable:
             self._discard()
             return {"applied": False}
-        rate = self._stepper.joined_rate(epoch, min(usable), len(usable))
+        rate = self._stepper.schedule.joined_rate(epoch, min(usable), len(usable))
         return {"rate": rate, "norm": float(self._apply(tf.constant(rate, tf.float32)))}
 
     def _contribute(self, epoch: tf.Tensor, numbers: tf.Tensor, update: tf.Tensor, place: tf.Tensor) -> tf.Tensor:

@@ -15,7 +15,6 @@ from ps_trainer.config.settings import ExportFormat, Settings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import Indices
 from ps_trainer.data.rows import Split
-from ps_trainer.optim.adamw import AdamW
 from ps_trainer.optim.base import Optimiser
 from ps_trainer.telemetry.run import ScoreCounts
 from ps_trainer.telemetry.scores import Scores
@@ -31,13 +30,14 @@ class ParameterGroup(NamedTuple):
     frozen: bool = False
     rate_factor: float = 1.0  # multiplies --learning_rate
     weight_decay: float | None = None  # in place of --weight_decay
-    optimiser: Callable[[Settings], Optimiser] = AdamW.from_settings
+    optimiser: Callable[[Settings], Optimiser] | None = None  # in place of --optimizer
 
 
 class WeightSpec(NamedTuple):
     shape: tuple[int, ...]
     initialise: Callable[[np.random.Generator, tuple[int, ...]], NDArray[Any]]
     group: ParameterGroup = ParameterGroup()
+    mixes_features: bool = True  # false keeps Muon from a table, an output layer, or a filter for each channel
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,10 @@ class Task(Protocol):
 
     def evaluate(self, weights: Arrays, corpus: Corpus, batch_size: int, *, keep_all: bool = False) -> Evaluation:
         """Score a set, giving up between batches if a stop is requested."""
+
+    def search_seconds(self, weights: Arrays, sample: Corpus, dev: Corpus | None, test: Corpus | None) -> float:
+        """What calibrating and testing will take beyond running the model, judged from a small sample of clips."""
+        return 0.0
 
     def prepare_ending(self, export_format: ExportFormat | None) -> set[ExportFormat]:
         """Checks before training what the export and test will need. Returns the formats to export."""

@@ -22,7 +22,7 @@ class ConvolutionStack:
         self.weight_specs = layers.dense_specs("input", 3 * self.stride * inputs, width)
         for block in self.blocks:
             self.weight_specs |= layers.layer_norm_specs(block, width)
-            self.weight_specs[f"{block}/in_time"] = WeightSpec((settings.kernel_size, width), _near_identity)
+            self.weight_specs[f"{block}/in_time"] = in_time_spec(settings.kernel_size, width)
             self.weight_specs |= layers.dense_specs(f"{block}/mix", width, width)
             self.weight_specs |= layers.dense_specs(f"{block}/out", width, width)
         self.weight_specs |= layers.layer_norm_specs("output", width)
@@ -39,11 +39,23 @@ class ConvolutionStack:
         return layers.layer_norm(weights, "output", hidden)
 
 
+def in_time_spec(taps: int, width: int) -> WeightSpec:
+    return WeightSpec((taps, width), _near_identity, mixes_features=False)
+
+
 def in_time(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """Each channel convolved with its own column of the kernel. The batch stands for an image's width."""
+    """Each channel convolved with its own odd-sized column of the kernel. The batch stands for an image's width."""
+    steps, shape = [1, 1, 1, 1], [kernel.shape[0], 1, kernel.shape[1], 1]
+
+    @tf.custom_gradient  # on a CPU, TensorFlow's own gradient for the image is three times as slow as a convolution
+    def convolve(image: tf.Tensor, filters: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        return tf.nn.depthwise_conv2d(image, filters, steps, "SAME"), lambda upstream: (
+            tf.nn.depthwise_conv2d(upstream, tf.reverse(filters, [0]), steps, "SAME"),
+            tf.nn.depthwise_conv2d_backprop_filter(image, shape, upstream, steps, "SAME"),
+        )
+
     # Indexing would copy the tensor in the backward pass, and these do not.
-    image, filters = tf.expand_dims(inputs, 0), tf.reshape(kernel, [kernel.shape[0], 1, -1, 1])
-    return tf.squeeze(tf.nn.depthwise_conv2d(image, filters, [1, 1, 1, 1], "SAME"), 0)
+    return tf.squeeze(convolve(tf.expand_dims(inputs, 0), tf.reshape(kernel, shape)), 0)
 
 
 def _near_identity(generator: np.random.Generator, shape: tuple[int, ...]) -> Any:

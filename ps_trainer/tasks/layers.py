@@ -31,13 +31,19 @@ def dense_specs(name: str, inputs: int, outputs: int) -> dict[str, WeightSpec]:
     return {f"{name}/weights": WeightSpec((inputs, outputs), glorot_uniform), f"{name}/bias": filled(outputs, 0)}
 
 
+def output_specs(name: str, inputs: int, classes: int) -> dict[str, WeightSpec]:
+    """A dense layer with a column for each class."""
+    return {name: spec._replace(mixes_features=False) for name, spec in dense_specs(name, inputs, classes).items()}
+
+
 def dense(weights: Weights, name: str, inputs: tf.Tensor) -> tf.Tensor:
     return affine(inputs, weights[f"{name}/weights"], weights[f"{name}/bias"])
 
 
-def affine(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+def affine(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None = None) -> tf.Tensor:
     """All frames in one matrix product."""
-    outputs = tf.nn.bias_add(tf.matmul(tf.reshape(inputs, [-1, kernel.shape[0]]), kernel), bias)
+    outputs = tf.matmul(tf.reshape(inputs, [-1, kernel.shape[0]]), kernel)
+    outputs = outputs if bias is None else tf.nn.bias_add(outputs, bias)
     return tf.reshape(outputs, [tf.shape(inputs)[0], tf.shape(inputs)[1], kernel.shape[1]])
 
 
@@ -52,17 +58,31 @@ def layer_norm(weights: Weights, name: str, inputs: tf.Tensor, epsilon: float = 
 
 
 def _standardise(inputs: tf.Tensor, epsilon: float) -> tf.Tensor:
-    def mean(values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_mean(values, axis=-1, keepdims=True)
-
     @tf.custom_gradient  # half the passes over memory of the automatic gradient
     def standardise(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        centred = values - mean(values)
-        scale = tf.math.rsqrt(mean(tf.square(centred)) + epsilon)
+        centred = values - _mean(values)
+        scale = tf.math.rsqrt(_mean(tf.square(centred)) + epsilon)
         outputs = centred * scale
-        return outputs, lambda upstream: (upstream - mean(upstream) - outputs * mean(upstream * outputs)) * scale
+        return outputs, lambda upstream: (upstream - _mean(upstream) - outputs * _mean(upstream * outputs)) * scale
 
     return standardise(inputs)
+
+
+def rms_norm(inputs: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
+    """Each frame with a root mean square of 1, or of 0 where it is not `inside` its utterance."""
+    dtype = for_sums(inputs.dtype)
+
+    @tf.custom_gradient
+    def normalise(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        scale = tf.math.rsqrt(_mean(tf.square(values)) + 1e-5) * tf.cast(inside, dtype)
+        outputs = values * scale
+        return outputs, lambda upstream: (upstream - outputs * _mean(upstream * outputs)) * scale
+
+    return tf.cast(normalise(tf.cast(inputs, dtype)), inputs.dtype)
+
+
+def _mean(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(values, axis=-1, keepdims=True)
 
 
 def dropout(inputs: tf.Tensor, rate: float, mode: Mode, name: str) -> tf.Tensor:

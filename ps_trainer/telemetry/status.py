@@ -45,7 +45,8 @@ class Status(BaseModel):
     activity: str = ""
     scheme: str | None = None
     epochs: int = 0  # completed
-    total_epochs: int = 0
+    total_epochs: int = 0  # 0 if only the time ends the run
+    share_of_time: float | None = None  # that --time_limit leaves for training
     batch: int = 0  # trained, of the next epoch's
     batches: int = 0
     steps: int = 0
@@ -63,10 +64,11 @@ def task_table(status: Status) -> list[str]:
 
 
 def position(status: Status) -> str:
-    epoch = min(status.total_epochs, status.epochs + (status.alive or status.batch > 0))
-    text = f"Epoch {epoch}/{status.total_epochs}"
-    if status.batches and status.total_epochs:
-        share = min(1.0, (status.epochs + status.batch / status.batches) / status.total_epochs)
+    epoch, total = status.epochs + (status.alive or status.batch > 0), status.total_epochs
+    text = f"Epoch {min(epoch, total)}/{total}" if total else f"Epoch {epoch}"
+    if status.batches:
+        of_epochs = min(1.0, (status.epochs + status.batch / status.batches) / total) if total else 0.0
+        share = max(of_epochs, status.share_of_time or 0.0)
         text += f" {bar(share)} {share:.0%}"
     return text if status.seconds_left is None else f"{text}, {console.duration(status.seconds_left)} left"
 
@@ -123,7 +125,7 @@ def state_line(status: Status, now: float) -> str:
 
 def describe(status: Status, now: float) -> str:
     timed = [*time_table(status), chiefs_time(status.time_split), status.verdict.sentence] if status.verdict else []
-    progress = [headline(status)] if status.total_epochs else []
+    progress = [headline(status)] if status.total_epochs or status.batches else []
     blocks = [state_line(status, now), *progress], task_table(status), timed
     return "\n\n".join("\n".join(block) for block in blocks if block)
 

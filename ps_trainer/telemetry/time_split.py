@@ -36,6 +36,7 @@ class TimeSplit(BaseModel):
     workers: dict[int, WorkerTime] = {}
     chief: ChiefTime = ChiefTime()
     ps_load: dict[int, float] = {}  # the cores that each ps used or queued for, on average
+    run_steps: float | None = None  # that all the workers are expected to take in the whole run
 
     @property
     def of_all_workers(self) -> WorkerTime:

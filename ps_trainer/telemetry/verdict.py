@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ps_trainer.telemetry.scaling import WORTHWHILE_GAIN, speed_up
 from ps_trainer.telemetry.time_split import TimeSplit
 
 Limit = Literal["compute", "input", "network", "ps", "worker", "evaluation", "checkpoints", "waiting"]
@@ -15,8 +16,7 @@ _LEAST_PS_LOAD = 0.3  # cores
 _LOCKSTEP = ("sync", "allreduce")
 
 _SENTENCES: dict[Limit, str] = {
-    "compute": "Computing limits the run, at {share:.0%} of the workers' time: to go faster, add workers or GPUs, or "
-    "lower --n_hidden.",
+    "compute": "Computing limits the run, at {share:.0%} of the workers' time: {compute_fix}.",
     "input": "Input limits the run, as the workers spend {share:.0%} of their time waiting for batches: put "
     "--cache_dir on a fast local disk, or use less --augment.",
     "network": "The network limits the run, as the workers spend {share:.0%} of their time exchanging weights: "
@@ -58,11 +58,23 @@ def find_bottleneck(split: TimeSplit, scheme: str) -> Verdict | None:
     sentence = _SENTENCES[limit].format(
         share=share,
         busiest=busiest,
+        compute_fix=_compute_fix(split, scheme),
         network_fix=_NETWORK_FIXES.get(scheme, "use --scheme local"),
         waiting_fix=_WAITING_FIXES.get(scheme, _LOCKSTEP_WAITING_FIX),
         snapshot_fix=", or use --scheme local, which pulls no snapshots" if split.ps_load and scheme != "local" else "",
     )
     return Verdict(limit=limit, sentence=sentence)
+
+
+def _compute_fix(split: TimeSplit, scheme: str) -> str:
+    if steps := split.run_steps:
+        workers = len(split.workers)
+        if (gain := speed_up(scheme, 2 * workers, steps) / speed_up(scheme, workers, steps)) < WORTHWHILE_GAIN:
+            return (
+                f"more workers would not help, since with only {steps / workers:,.0f} steps each, twice as many would "
+                f"reach the same error {gain:.1f} times as soon, so use faster ones or a lower --train_batch_size"
+            )
+    return "to go faster, add workers or GPUs, or lower --n_hidden"
 
 
 def _time_lost(split: TimeSplit) -> dict[Limit, float]:

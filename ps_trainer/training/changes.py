@@ -39,10 +39,13 @@ def refuse_new_data(changes: list[Change], folder: Location, state: State, *, ha
     """Refuses a new training set for a run that has ended, which would export weights that never saw that data."""
     if change := next((change for change in changes if change.what == _TRAINING_SET), None):
         done = state.progress.epochs
+        more = (
+            "a longer --time_limit" if state.progress.ended_by_limit else f"--more_epochs N, or --epochs above {done}"
+        )
         raise FolderRefused(
             f"The run in {folder} ended after epoch {done}, so it would learn nothing from this training set, which "
             f"is another: it had {change.was}, and this has {change.now}. To train on, give "
-            f"{'--noearly_stop and ' * has_stalled}--more_epochs N, or --epochs above {done}. To start a new run from "
+            f"{'--noearly_stop and ' * has_stalled}{more}. To start a new run from "
             f"its weights, give another --checkpoint_dir and --load_checkpoint_dir {shlex.quote(str(folder))}. "
             "To export them as they are, run `ps-trainer export`."
         )

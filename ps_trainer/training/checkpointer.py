@@ -14,13 +14,14 @@ from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import frame_limit
 from ps_trainer.data.rows import Split
 from ps_trainer.tasks.base import Evaluation
-from ps_trainer.telemetry.scores import describe_parts, describe_scores
+from ps_trainer.telemetry.scores import Scores, describe_parts, describe_scores
 from ps_trainer.terminal import console
 from ps_trainer.training import changes
 from ps_trainer.training.divergence import Probe, diverged
 from ps_trainer.training.early_stopping import has_stalled, rate_factor
 from ps_trainer.training.monitor import Monitor
 from ps_trainer.training.resolution import with_stored_model
+from ps_trainer.training.time_limit import has_ended
 from ps_trainer.training.warm_start import WarmStart
 
 _FOR_A_NEW_RUN = ("load_checkpoint_dir", "load_train", "drop_source_layers")
@@ -38,12 +39,13 @@ class Checkpointer:
         self._settings, self._task, self._warm_start = warm_start.settings, warm_start.task, warm_start
         self._checkpoints, self._record, self._evaluate = checkpoints, record, evaluate
         self._monitor, self._stopwatch = monitor, monitor.stopwatch
-        self._plan = ""
+        self._plan, self.save_seconds = "", 0.0
         self._dev: DevSet | None = None
         self._measurements: list[Measurement] = []
         self._epoch_began = Progress()
         self._corpus: CorpusIdentity | None = None
         self._probe: Probe | None = None
+        self._start: Snapshot | None = None
         if checkpoints.latest:
             self._check_same_model(checkpoints.latest.state)
         elif not warm_start.source:
@@ -63,7 +65,7 @@ class Checkpointer:
 
     @property
     def is_done(self) -> bool:
-        return self._record.progress.epochs >= self._settings.epochs or self.has_stalled
+        return has_ended(self._settings, self._record.progress) or self.has_stalled
 
     def restore(self, whole: Corpus, train: Corpus, dev: Corpus | None) -> Snapshot:
         """Where training starts: the newest sound checkpoint, or new weights. `train` is what is used of `whole`."""
@@ -75,13 +77,21 @@ class Checkpointer:
         self._probe = probe = Probe(settings, self._task, train)
         restored = self._checkpoints.restore(partial(probe.finds_diverged, self._corpus))
         start = self._resume(*restored) if restored else self._begin()
-        probe.start_from(start)
+        self._start = None if self.is_done else start._replace(optimiser={})
         return start
+
+    def watch_for_divergence(self) -> None:
+        """Measures the starting weights, which later ones are compared with, and lets go of them."""
+        assert self._probe and self._start
+        self._probe.start_from(self._start)
+        self._start = None
 
     def validate_and_save(self, snapshot: Snapshot) -> None:
         assert self._probe
         with self._stopwatch.chief_at("checkpoints"):
             has_diverged = self._probe.check(snapshot)
+        for progress in snapshot.passed:
+            self._record_epoch(progress, None, {})
         try:
             if len(self._record.history) < snapshot.progress.epochs:
                 self._end_epoch(snapshot)
@@ -105,6 +115,8 @@ class Checkpointer:
     def _begin(self) -> Snapshot:
         record = self._record
         console.say(f"A new run, in {record.folder}")
+        if self._settings.task == "asr" and "model" not in self._settings.model_fields_set:
+            console.say("No model was named, so this is DeepSpeech's. --config general learns much sooner.")
         record.progress, record.history, record.changes = Progress(), [], []  # those of any run that diverged
         for name, text in self._task.files().items():
             record.write_file(name, text)
@@ -142,12 +154,21 @@ class Checkpointer:
             record.changes += [change for change in found if change not in record.changes]
 
     def _end_epoch(self, snapshot: Snapshot) -> None:
-        progress, began = snapshot.progress, self._epoch_began
-        step = self._settings.validation_step
-        is_due = progress.epochs >= self._settings.epochs or (step > 0 and progress.epochs % step == 0)
+        progress, step = snapshot.progress, self._settings.validation_step
+        is_due = has_ended(self._settings, progress) or (step > 0 and progress.epochs % step == 0)
         with self._stopwatch.chief_at("evaluation"):
             dev = self._evaluate(snapshot.weights, "dev") if is_due and self._dev_digest else None
             metrics = self._evaluate(snapshot.weights, "metrics") if is_due and self._settings.metrics_files else None
+        files = dict(dev.parts if dev else {})
+        if metrics:
+            files |= metrics.parts or {str(self._settings.metrics_files[0]): metrics.scores}
+        began, self._epoch_began = self._epoch_began, progress
+        speed = (progress.audio_seconds - began.audio_seconds) / (progress.training_seconds - began.training_seconds)
+        self._record_epoch(progress, dev, files, speed)
+
+    def _record_epoch(
+        self, progress: Progress, dev: Evaluation | None, files: dict[str, Scores], speed: float | None = None
+    ) -> None:
         epoch = Epoch(
             epoch=progress.epochs,
             train_loss=progress.mean_loss,
@@ -155,24 +176,20 @@ class Checkpointer:
             dev_digest=self._dev_digest,
         )
         self._record.history.append(epoch)
-        self._epoch_began = progress
         totals = progress.model_dump(include={"steps", "samples", "audio_seconds", "training_seconds", "wire_bytes"})
-        files = dict(dev.parts if dev else {})
-        if metrics:
-            files |= metrics.parts or {str(self._settings.metrics_files[0]): metrics.scores}
         scores = epoch.model_dump(exclude={"dev_digest"})
         self._record.event("epoch_end", **scores, files=files, applied=progress.applied, **totals)
         self._monitor.scored("optimiser", progress.steps, progress.applied)
         self._monitor.scored("train", progress.steps, {"loss": epoch.train_loss, "epoch": epoch.epoch})
         if dev:
             self._monitor.scored("dev", progress.steps, dev.scores, dev.worst)
-        speed = (progress.audio_seconds - began.audio_seconds) / (progress.training_seconds - began.training_seconds)
         parts = [
             f"train {describe_scores({'loss': epoch.train_loss}) or 'loss not finite'}",
             *([f"dev {describe_scores(epoch.dev)}"] if epoch.dev else []),
-            f"{speed:,.0f} s of audio a second",
+            *([] if speed is None else [f"{speed:,.0f} s of audio a second"]),
         ]
-        line = f"Epoch {epoch.epoch}/{self._settings.epochs}: {'; '.join(parts)}"
+        total = self._settings.total_epochs
+        line = f"Epoch {epoch.epoch}{f'/{total}' if total else ''}: {'; '.join(parts)}"
         console.say(console.lines([line, *describe_parts(files)]))
 
     def _save(self, snapshot: Snapshot, has_diverged: bool) -> None:
@@ -195,12 +212,14 @@ class Checkpointer:
             training=changes.training_settings(self._settings),
             has_diverged=has_diverged,
             changes=list(self._record.changes),
+            sized=self._record.sized,
         )
         with self._stopwatch.chief_at("checkpoints"):
             path = self._checkpoints.save(state, snapshot, self._settings.max_to_keep, self._settings.use_epoch)
         self._record.time_split = self._monitor.time_split()
         self._record.progress = progress
-        self._record.event("checkpoint", file=path.name, step=progress.steps, seconds=time.monotonic() - began)
+        self.save_seconds = time.monotonic() - began
+        self._record.event("checkpoint", file=path.name, step=progress.steps, seconds=self.save_seconds)
         if not state.progress.ends_epoch or len(self._record.history) < progress.epochs:
             console.say(f"Saved {path} ({progress.place})")
 

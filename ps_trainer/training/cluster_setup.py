@@ -1,6 +1,8 @@
 """Sets up what the chief trains with: the tasks that are ready, their common hardware, and the scheme."""
 
 import socket
+import statistics
+from typing import Any
 
 from ps_trainer.artifacts.record import RunRecord
 from ps_trainer.artifacts.state import SchemeChoice
@@ -12,12 +14,14 @@ from ps_trainer.engine.backend import Backend, SingleProcessBackend, connect
 from ps_trainer.engine.devices import chiefs_device, find_devices
 from ps_trainer.engine.feed import Feed, start_feeding
 from ps_trainer.engine.precision import with_kept_precision, with_own_precision
+from ps_trainer.engine.timing import multiplications_a_second
 from ps_trainer.membership.fingerprint import training_fingerprint
 from ps_trainer.membership.membership import Membership
 from ps_trainer.schemes import auto
 from ps_trainer.tasks.base import Task
 from ps_trainer.telemetry.status import TaskStatus
 from ps_trainer.terminal import console
+from ps_trainer.training import sizing
 from ps_trainer.training.monitor import Monitor
 
 
@@ -35,6 +39,7 @@ class ClusterSetup:
         self._membership, self._record, self._monitor = membership, record, monitor
         self._hardware: Hardware | None = None
         self._step_seconds: list[float] = []  # each worker's time for one step
+        self._speeds: list[float] = []  # or with --auto_size, its multiplications a second
         self._own_feed: Feed | None = None  # only a run in one process has it
         self._list_own_task("chief", chiefs_device(settings) if cluster else find_devices(settings).kind)
 
@@ -49,17 +54,26 @@ class ClusterSetup:
             console.warn("allreduce uses no ps, so the ps tasks stand idle. They can be left out.")
         return connect(self._cluster, self._settings.scheme, self._hardware, self._membership.workers_present)
 
-    def settle_scheme(self, backend: Backend, corpus: Corpus) -> Settings:
+    def size(self, corpus: Corpus) -> dict[str, Any]:
+        """The settings that --auto_size chooses for a new run."""
+        values = sizing.sized(self._settings, self._means(corpus))
+        if values:
+            console.say(f"For this corpus and these machines: {sizing.describe(values)}")
+        return values
+
+    def settle_scheme(self, backend: Backend, settings: Settings, task: Task, corpus: Corpus) -> Settings:
         """Returns the settings with a real scheme in place of auto."""
-        settings, record = self._settings, self._record
+        record = self._record
         if settings.scheme == "auto" and self._cluster:
-            record.choice = self._choose(self._cluster, backend, corpus)
+            record.choice = self._choose(backend, settings, task, corpus)
             steps = settings.local_steps or record.choice.local_steps
             settings = settings.model_copy(update={"scheme": record.choice.scheme, "local_steps": steps})
         else:
             record.choice = None
             if settings.scheme == "auto":
-                settings = settings.model_copy(update={"scheme": "async"})  # which in one process is plain Adam
+                settings = settings.model_copy(
+                    update={"scheme": "async"}
+                )  # which in one process is the plain optimiser
         record.scheme = settings.scheme
         return settings
 
@@ -76,6 +90,7 @@ class ClusterSetup:
         own = with_own_precision(find_devices(self._settings), self._settings, self._task)
         hardware = with_kept_precision(own, self._settings, self._record.precision)
         self._own_feed = start_feeding(self._settings, self._task, corpus, 0, hardware)
+        self._speeds = [multiplications_a_second(hardware)] if self._settings.auto_size else []
         self._membership.worker_history.mark(0, "present")
         self._record.event("worker_joined", task=0)
         self._record.worker_count = 1
@@ -89,6 +104,7 @@ class ClusterSetup:
         statuses = self._membership.gather(training_fingerprint(self._settings, self._task.state(), corpus))
         self._cluster = cluster.only([CHIEF, *statuses])
         self._step_seconds = [status.step_seconds for status in statuses.values() if status.step_seconds]
+        self._speeds = [speed for status in statuses.values() if (speed := status.multiplications_a_second)]
         assert self._membership.hardware
         hardware = self._membership.hardware = with_kept_precision(
             self._membership.hardware, self._settings, self._record.precision
@@ -101,13 +117,21 @@ class ClusterSetup:
                 )
         return hardware
 
-    def _choose(self, cluster: Cluster, backend: Backend, corpus: Corpus) -> SchemeChoice:
-        shape, earlier = auto.describe(cluster, backend.hardware), self._record.choice
+    def _means(self, corpus: Corpus) -> sizing.Means:
+        assert self._hardware
+        devices = len(self._speeds) * self._hardware.devices
+        return sizing.Means(len(corpus), float(corpus.seconds.sum()), devices, statistics.mean(self._speeds))
+
+    def _choose(self, backend: Backend, settings: Settings, task: Task, corpus: Corpus) -> SchemeChoice:
+        assert self._cluster
+        shape, earlier = auto.describe(self._cluster, backend.hardware), self._record.choice
         if earlier and earlier.cluster == shape:
             console.say(f"The cluster is as it was, so the scheme stays {earlier.scheme}")
             return earlier
-        costs = auto.measure(self._settings, self._task, corpus, backend, self._step_seconds)
-        choice = auto.choose(costs, self._settings, shape)
+        seconds = self._step_seconds or [
+            sizing.step_seconds(settings, self._means(corpus), each) for each in self._speeds
+        ]
+        choice = auto.choose(auto.measure(settings, task, corpus, backend, seconds), settings, shape)
         console.say(choice.why)
         return choice
 

@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from ps_trainer.artifacts.arrays import SpooledArrays
 from ps_trainer.artifacts.state import Progress, Snapshot
 from ps_trainer.data.audio import Floats
 from ps_trainer.data.corpus import Corpus
-from ps_trainer.data.plan import Indices
 from ps_trainer.engine.feed import feed_failure
 from ps_trainer.engine.step import Stepper
 from ps_trainer.membership.membership import Membership
@@ -26,6 +25,7 @@ from ps_trainer.telemetry.steps import StepReport
 from ps_trainer.telemetry.stopwatch import Stopwatch
 from ps_trainer.tf_setup import LARGE_MODEL, release_freed_memory
 from ps_trainer.training.divergence import diverged
+from ps_trainer.training.time_limit import REHEARSALS, has_ended, seconds_used
 
 _POLL_SECONDS = 0.25
 _MOST_DISCARDED_IN_A_ROW = 25
@@ -47,7 +47,9 @@ class TrainingLoop:
         self._stopwatch, self._before_epoch = stopwatch, before_epoch
         self.progress = start.model_copy(deep=True)
         self.batches, self.batches_done = stepper.batches, start.batch  # of an epoch
-        self._settings, self._task, self._corpus = stepper.settings, task, corpus
+        self._settings, self.schedule, self._corpus = stepper.settings, stepper.schedule, corpus
+        self._plan = lru_cache(maxsize=4)(partial(task.plan, corpus))
+        self._passed: list[Progress] = []
         self._scheme, self._stepper, self._backend, self._membership = scheme, stepper, stepper.backend, membership
         self._outbox: queue.Queue[Snapshot | BaseException | None] = queue.Queue()
         self._chief_is_free = threading.Event()
@@ -58,15 +60,20 @@ class TrainingLoop:
         membership.rejoin_seconds += stepper.frozen.nbytes / _SLOW_LINK_BYTES_A_SECOND
         self.last_applied: dict[str, float] = {}
         self._abandoned, self._most_discarded = False, _MOST_DISCARDED_IN_A_ROW * stepper.devices * at_once
-        self._saved_at = time.monotonic()
+        self._saved_at = self._timed_at = time.monotonic()
+        self._interval = min(self._settings.checkpoint_secs, (self._settings.time_limit or math.inf) / REHEARSALS)
         self._discarded_in_a_row = self._counted_bytes = 0
 
-    def snapshots(self) -> Generator[Snapshot, None, None]:
-        """One at each epoch's end, every --checkpoint_secs, and before a stop. Training goes on meanwhile."""
+    def snapshots(self, meanwhile: Callable[[], None]) -> Generator[Snapshot, None, None]:
+        """One at each epoch's end, every --checkpoint_secs, and before a stop. Training goes on while they are used.
+
+        The chief's first work is done `meanwhile`, so that the workers need not wait for it.
+        """
         self._membership.worker_history.start_counting(self.progress.live_worker_seconds, self.progress.times_lost)
         thread = threading.Thread(target=self._run, args=(self.progress,), daemon=True)
         thread.start()
         try:
+            meanwhile()
             while snapshot := self._next():
                 yield snapshot
                 del snapshot  # so that two are never in memory
@@ -77,11 +84,18 @@ class TrainingLoop:
             self._stopwatch.stop()
 
     def seconds_left(self, audio_seconds_per_second: float) -> float | None:
-        progress = self.progress
-        if not (audio_seconds_per_second and progress.steps):
-            return None
-        batches = max(0, (self._settings.epochs - progress.epochs) * self.batches - self.batches_done)
-        return batches * progress.audio_seconds / progress.steps / audio_seconds_per_second
+        progress, total = self.progress, self._settings.total_epochs
+        seconds = max(0.0, self.schedule.clock()[1])
+        if total and audio_seconds_per_second and progress.steps:
+            batches = max(0, (total - progress.epochs) * self.batches - self.batches_done)
+            seconds = min(seconds, batches * progress.audio_seconds / progress.steps / audio_seconds_per_second)
+        return seconds if math.isfinite(seconds) else None
+
+    def expected_steps(self) -> float | None:
+        """Of all the workers, in the whole run."""
+        steps, share = self.progress.steps, self.schedule.share_of_time
+        batches = min((self._settings.total_epochs or math.inf) * self.batches, steps / share if share else math.inf)
+        return batches / self._stepper.devices if 0 < batches < math.inf else None
 
     def _next(self) -> Snapshot | None:
         while True:
@@ -97,7 +111,7 @@ class TrainingLoop:
     def _run(self, progress: Progress) -> None:
         try:
             with self._backend.on_chief():
-                while progress.epochs < self._settings.epochs and not self._must_stop():
+                while not has_ended(self._settings, progress) and not self._must_stop():
                     if self._train_until_pause(progress) and not self._abandoned:
                         self._hand_over(progress)
             del self._scheme  # the export needs the memory of any weights that it holds here
@@ -112,28 +126,44 @@ class TrainingLoop:
     def _train_until_pause(self, progress: Progress) -> bool:
         """Returns whether anything was trained."""
         self._before_epoch(progress.epochs)
-        plan = self._task.plan(self._corpus, progress.epochs)
-        began, steps_before = time.monotonic(), progress.steps
+        epoch, steps_before, self._timed_at = progress.epochs, progress.steps, time.monotonic()
 
         def pause() -> bool:
-            due = time.monotonic() - self._saved_at > self._settings.checkpoint_secs and self._chief_is_free.is_set()
-            return self._must_stop() or (due and progress.steps > steps_before)
+            is_due = time.monotonic() - self._saved_at > self._interval and self._chief_is_free.is_set()
+            return self._must_stop() or ((is_due or self.schedule.share_of_time == 1) and progress.steps > steps_before)
 
         if progress.batch == 0:
-            progress.epoch_loss, progress.epoch_samples, progress.applied = 0.0, 0, {}
-        progress.batch = self._scheme.train(
-            progress.epochs, progress.batch, pause, partial(self._count, progress, plan)
-        )
-        if progress.batch == len(plan):
-            progress.epochs, progress.batch = progress.epochs + 1, 0
+            progress.begin_epoch()
+        batches = range(progress.batch, self._epochs_to_snapshot(epoch) * self.batches)
+        reached = self._scheme.train(epoch, batches, pause, partial(self._count, progress, epoch))
+        progress.ended_by_limit = None
+        if self.schedule.share_of_time == 1 and progress.steps > steps_before:
+            progress.ended_by_limit, reached = self._settings.time_limit, reached + -reached % self.batches
+        progress.epochs, progress.batch = divmod(epoch * self.batches + reached, self.batches)
         self.batches_done = progress.batch
-        if progress.epochs == self._settings.epochs:
+        if has_ended(self._settings, progress):
             self._stopwatch.stop()
         with self._stopwatch.workers_idle(for_snapshot=False):
             self._chief_is_free.wait()
-        progress.training_seconds += time.monotonic() - began
+        self._count_time_and_bytes(progress)
         progress.live_worker_seconds, progress.times_lost = self._membership.worker_history.totals()
         return progress.steps > steps_before
+
+    def _epochs_to_snapshot(self, epoch: int) -> int:
+        """Rounds cross the ends of short epochs whose weights nothing needs."""
+        settings, step = self._settings, self._settings.validation_step
+        if settings.reduce_lr_on_plateau:
+            return 1
+        needed = (step and step * (epoch // step + 1), settings.total_epochs, settings.use_epoch)
+        return min([self._scheme.epochs_at_once, *(end - epoch for end in needed if end and end > epoch)])
+
+    def _count_time_and_bytes(self, progress: Progress) -> None:
+        progress.seconds_used, progress.counted_at = seconds_used(progress), time.time()
+        progress.training_seconds += (now := time.monotonic()) - self._timed_at
+        self._timed_at = now
+        if self._backend.is_remote:
+            progress.wire_bytes += self._scheme.moved_bytes - self._counted_bytes
+            self._counted_bytes = self._scheme.moved_bytes
 
     def _hand_over(self, progress: Progress) -> None:
         with self._stopwatch.chief_at("checkpoints"), self._stopwatch.workers_idle(for_snapshot=True):
@@ -142,13 +172,11 @@ class TrainingLoop:
             if self._stepper.parameters.trained_size > LARGE_MODEL:
                 release_freed_memory()  # gRPC's buffers, before the largest allocation
             weights = dict(self._if_finite(self._scheme.weights().items(), progress))
-        if self._backend.is_remote:
-            progress.wire_bytes += self._scheme.moved_bytes - self._counted_bytes
-            self._counted_bytes = self._scheme.moved_bytes
+        self._count_time_and_bytes(progress)
         self._chief_is_free.clear()
         self._saved_at = time.monotonic()
-        frozen = self._stepper.frozen.arrays
-        self._outbox.put(Snapshot(weights | frozen, optimiser, progress.model_copy(deep=True), tuple(frozen)))
+        frozen, passed, self._passed = self._stepper.frozen.arrays, tuple(self._passed), []
+        self._outbox.put(Snapshot(weights | frozen, optimiser, progress.model_copy(deep=True), tuple(frozen), passed))
 
     def _if_finite(self, arrays: Iterable[tuple[str, Floats]], progress: Progress) -> Iterator[tuple[str, Floats]]:
         for name, array in arrays:
@@ -157,9 +185,15 @@ class TrainingLoop:
             yield name, array
             del array  # before the next one is read
 
-    def _count(self, progress: Progress, plan: list[Indices], step: StepReport) -> None:
+    def _count(self, progress: Progress, first_epoch: int, step: StepReport) -> None:
         self._membership.saw_step_from(step.worker)
-        audio_seconds = float(self._corpus.seconds[plan[step.batch]].sum())
+        epoch, batch = divmod(first_epoch * self.batches + step.batch, self.batches)
+        while progress.epochs < epoch:
+            self._count_time_and_bytes(progress)
+            progress.epochs, progress.batch, self.batches_done = progress.epochs + 1, 0, 0
+            self._passed.append(progress.model_copy(deep=True))
+            progress.begin_epoch()
+        audio_seconds = float(self._corpus.seconds[self._plan(epoch)[batch]].sum())
         self._stopwatch.count(step, audio_seconds)
         self.batches_done += 1
         progress.steps += 1

@@ -71,7 +71,7 @@ class Monitor:
 
     def time_split(self) -> TimeSplit:
         """The split to store, which stays that of the previous command until this one has trained."""
-        return split if (split := self.stopwatch.split()).workers else self._record.time_split
+        return split if (split := self._own_split()).workers else self._record.time_split
 
     def scored(
         self, split: str, step: int, scores: Mapping[str, float | None], worst: Sequence[Mapping[str, Any]] = ()
@@ -80,6 +80,11 @@ class Monitor:
         self._board.samples(step, split, worst)
         if split == "train":
             self._chart_workers(self._status(), step)
+
+    def _own_split(self) -> TimeSplit:
+        split = self.stopwatch.split()
+        split.run_steps = self._training.expected_steps() if self._training else None
+        return split
 
     def _stop_showing(self) -> None:
         with self._showing:
@@ -127,7 +132,7 @@ class Monitor:
 
     def _status(self) -> Status:
         record, training = self._record, self._training
-        split = self.stopwatch.split() if training else record.time_split
+        split = self._own_split() if training else record.time_split
         reached, rates = training.progress if training else record.progress, self.stopwatch.rates()
         tasks = [task.model_copy() for task in (*self.own_tasks, *self._membership.task_statuses())]
         for task in tasks:
@@ -142,7 +147,8 @@ class Monitor:
             activity=progress.activity() or self.activity,
             scheme=record.scheme,
             epochs=reached.epochs,
-            total_epochs=self._settings.epochs,
+            total_epochs=self._settings.total_epochs or 0,
+            share_of_time=training.schedule.share_of_time if training and self._settings.time_limit else None,
             batch=training.batches_done if training else reached.batch,
             batches=training.batches if training else 0,
             steps=reached.steps,

@@ -1,6 +1,6 @@
 """Starting a new run from the weights of another run, ours or DeepSpeech's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ps_trainer.artifacts.checkpoints import Checkpoints, Source
 from ps_trainer.artifacts.choosing import Chooser
@@ -22,6 +22,11 @@ class WarmStart(NamedTuple):
     settings: Settings
     task: Task
     source: Source | None
+
+    def resized(self, values: dict[str, Any]) -> "WarmStart":
+        """With the settings that --auto_size chose."""
+        settings = self.settings.with_stored(values)
+        return WarmStart(settings, create_task(settings, self.task.state()), self.source) if values else self
 
     def first_snapshot(self) -> Snapshot:
         """Of a new run. DeepSpeech's state of Adam is taken too, if every layer is."""

@@ -79,3 +79,15 @@ def test_auto_keeps_its_choice_until_the_cluster_changes(train_under_auto):
     assert same == first and f"the scheme stays {first['scheme']}" in output
     changed, output = train_under_auto("1:2:0", 3)
     assert changed["measured"]["workers"] == 2 and changed["why"] in output
+
+
+def test_workers_follow_the_size_that_the_chief_chose_and_a_resumed_run_keeps_it(processes, speech, tmp_path):
+    files = [f"--{split}_files={speech}/{split}.csv" for split in ("train", "dev")]
+    flags = ["--config=general", *files, "--checkpoint_dir=run", "--time_limit=1h"]
+    assert "--n_hidden 64, --n_layers 4, --train_batch_size 8" in processes.run("launch", *flags, "--epochs=2").stdout
+    result = summary(tmp_path / "run")
+    assert (result["steps"], result["samples"]) == (2 * 6, 2 * TRAIN_CLIPS)
+
+    assert "For this corpus" not in processes.run("train", *flags, "--epochs=6").stdout
+    result = summary(tmp_path / "run")
+    assert ([change["what"] for change in result["changes"]], result["steps"]) == (["--epochs"], 6 * 6)

@@ -75,7 +75,7 @@ def test_a_real_checkpoint_gives_its_transcripts(tmp_path, real_corpora, client,
     assert sum(text == row["transcript"] for text, row in zip(texts, rows, strict=True)) >= equal
 
 
-@pytest.mark.parametrize("model", ["deepspeech", "bilstm", "conv"])
+@pytest.mark.parametrize("model", ["deepspeech", "bilstm", "conv", "glu"])
 def test_litert_gives_every_models_logits_for_audio_of_any_length(tmp_path, speech, model):
     task = create_task(Settings(model=model, n_hidden=8, n_layers=1), {"alphabet": ["a", "b"]})
     weights = initial_weights(task.weight_specs, seed=0)

@@ -54,7 +54,7 @@ def test_gain_and_volume_give_the_features_of_the_louder_audio(tmp_path, clip):
     assert np.abs(levelled[0] - features(tmp_path, clip)).max() < six_decibels
 
 
-def test_speed_is_resampling_and_tempo_and_pitch_are_each_half_of_it(tmp_path):
+def test_speed_is_like_resampling_and_tempo_and_pitch_are_each_half_of_it(tmp_path):
     write_tone(tmp_path / "a.wav", 1.2, pitch=1000)
     faster = features(tmp_path, write_tone(tmp_path / "b.wav", 1, pitch=1200), model="conv")
     plain, speed, tempo, pitch = (

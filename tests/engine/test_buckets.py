@@ -40,7 +40,7 @@ def test_tensors_come_out_of_their_buckets_as_they_went_in(tensors, shards):
     for bucket in buckets:
         assert {specs[piece.name].group for piece in bucket.pieces} == {bucket.group}
         if bucket.group.name == "whole":
-            assert [bucket.shape] == [specs[piece.name].shape for piece in bucket.pieces]
+            assert [bucket.shape[1:]] * bucket.shape[0] == [specs[piece.name].shape for piece in bucket.pieces]
     assert {bucket.shard for bucket in buckets} == set(range(buckets.shards))
 
 

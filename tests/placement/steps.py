@@ -64,7 +64,7 @@ def measure(gpu, backend, settings):
     calls, reports = [], []
     for epoch, steps in enumerate([SHORT, SHORT, SHORT, LONG], LATE_EPOCH):  # two calls set everything up
         gpu.take_copies()
-        scheme.train(epoch, LONG - steps, lambda: False, reports.append)
+        scheme.train(epoch, range(LONG - steps, LONG), lambda: False, reports.append)
         calls.append(Counter(copy._replace(name=_NOISE_IN_A_NAME.sub("", copy.name)) for copy in gpu.take_copies()))
     calls[-1].subtract(calls[-2])
     counts = {copy: count / (LONG - SHORT) for copy, count in calls[-1].items() if count}

@@ -80,7 +80,7 @@ class Run(Reference):
 
     def train(self, first=0, epoch=0):
         steps = []
-        assert self.scheme.train(epoch, first, lambda: False, steps.append) == BATCHES
+        assert self.scheme.train(epoch, range(first, BATCHES), lambda: False, steps.append) == BATCHES
         return steps
 
     def applied_gradient(self):

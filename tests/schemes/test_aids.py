@@ -35,7 +35,7 @@ def test_a_worker_plans_and_reads_without_the_clips_that_the_chief_leaves_out(sp
     backend = SingleProcessBackend(Hardware(kind="CPU", devices=1, precision="float32"))
     stepper = Stepper(plain.settings, plain.task, backend, len(plan), {}, left_out=left_out)
     scheme = Async(stepper, Snapshot(plain.start, {}, Progress()))
-    scheme.train(0, 0, lambda: False, steps.append)
+    scheme.train(0, range(len(plan)), lambda: False, steps.append)
     assert sum(step.samples for step in steps) == TRAIN_CLIPS - len(left_out)
     assert_close(scheme.weights(), plain.adam(plain.start, plan), 1e-3)
 
@@ -54,5 +54,5 @@ def test_a_gradient_that_overflows_on_its_way_back_takes_its_finite_buckets_with
     one_at_a_time(run)
     assert [step.applied for step in run.train(first=BATCHES - 2)] == [False, False]
     np.testing.assert_equal(run.weights(), run.start)
-    run.scheme.train(1, 0, iter([False, True]).__next__, lambda _: None)
+    run.scheme.train(1, range(BATCHES), iter([False, True]).__next__, lambda _: None)
     assert_close(run.applied_gradient(), run.gradient(run.start, np.concatenate(run.plan[:2])), 1e-4)

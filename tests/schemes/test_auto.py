@@ -24,13 +24,15 @@ TWO_CORES = Costs(
     bandwidth=100 * MEGABIT,
     latency=0.003,
 )
-MODELS = [Costs.asynchronous, Costs.synchronous, Costs.all_reduce, lambda costs: costs.local(20)]
+MODELS = [Costs.asynchronous, Costs.synchronous, Costs.all_reduce, lambda costs: costs.local_from_the_start(20)]
 any_costs = st.builds(
     lambda **changes: replace(TWO_CORES, **changes),
     workers=st.integers(1, 64),
     parameter_servers=st.integers(1, 8),
     weights=st.integers(1, 10**9),
     epoch_steps=st.floats(1, 10**6),
+    run_steps=st.floats(1, 10**7),
+    epochs_to_validate=st.integers(1, 9),
     spread=st.floats(0, 1),
     bandwidth=st.floats(1e5, 1e11),
 )
@@ -45,7 +47,12 @@ def choose(settings=None, **changes):
     [
         ({}, "local"),
         ({"bandwidth": 10_000 * MEGABIT}, "async"),
-        ({"bandwidth": 100_000 * MEGABIT, "workers": 12, "spread": 0.02}, "sync"),
+        ({"bandwidth": 10_000 * MEGABIT, "orthogonalising": 2e10}, "local"),
+        ({"bandwidth": 10**6 * MEGABIT, "workers": 12, "parameter_servers": 12, "spread": 0.02}, "sync"),
+        (
+            {"bandwidth": 10**6 * MEGABIT, "workers": 12, "parameter_servers": 12, "spread": 0.02, "run_steps": 500},
+            "local",
+        ),
         ({"bandwidth": 100_000 * MEGABIT, "workers": 12, "spread": 0.02, "slowest_seconds": 1.0}, "local"),
         ({"bandwidth": 1000 * MEGABIT, "workers": 12}, "local"),
     ],

@@ -82,7 +82,7 @@ def test_steps_beside_a_pull_start_from_the_workers_own_copy_and_those_beside_a_
 def test_a_pause_waits_for_the_steps_that_were_taken_beside_a_push(speech, monkeypatch):
     monkeypatch.setattr(rounds, "_STEPS_FOR_ONE_OVERLAPPED", 3)
     run, steps = Run(speech, scheme="local", local_bits=32, local_steps=6, shards=1), []
-    assert run.scheme.train(50, 0, lambda: bool(steps), steps.append) == 7
+    assert run.scheme.train(50, range(BATCHES), lambda: bool(steps), steps.append) == 7
     assert_close(run.weights(), run.adam(run.start, run.plan[:7]), 1e-3)
 
 
@@ -119,7 +119,7 @@ def test_a_worker_that_missed_a_round_drops_what_it_had_not_pushed(speech, monke
         for stored in run.scheme._store._stored:
             stored.rounds.assign_add(1)
 
-    run.scheme.train(50, BATCHES - 6, lambda: False, miss_a_round)
+    run.scheme.train(50, range(BATCHES - 6, BATCHES), lambda: False, miss_a_round)
     batches, state = run.plan[-6:], {}
     pushed = run.adam(run.start, batches[:2], state)
     run.adam(pushed, batches[2:3], state)
@@ -148,7 +148,23 @@ def test_the_ps_drops_a_push_for_an_earlier_round_and_counts_a_missing_one_as_no
 def test_the_optimisers_are_tuned_to_the_number_of_workers(workers, momentum, beta1, rate):
     tuning = RoundTuning(Settings(learning_rate=1), workers)
     assert (tuning.momentum, tuning.inner_momentum(0.9)) == (momentum, beta1)
-    assert tuning.rate(epoch=1, batch=0, batches=10) == rate
+    assert tuning.rate_share * tuning.rate_growth == rate
+
+
+@pytest.mark.parametrize(
+    ("workers", "expected"),
+    [(1, (0, 0.85, 1)), (2, (0.5, 0.79, 1.54)), (12, (0.63, 0.6, 4.67)), (99, (0.65, 0.6, 5.58))],
+)
+def test_muon_takes_a_higher_rate_and_less_outer_momentum(workers, expected):
+    tuning = RoundTuning(Settings(optimizer="muon"), workers)
+    found = tuning.momentum, tuning.inner_momentum(0.85), tuning.rate_share * tuning.rate_growth
+    assert found == pytest.approx(expected, abs=0.01)
+
+
+def test_a_round_is_no_longer_than_the_time_that_is_left(speech):
+    run = Run(speech, scheme="local", local_steps=8)
+    run.scheme._batch_seconds, run.stepper.schedule.clock = 10.0, lambda: (100.0, 35.0)
+    assert run.scheme._next_round(50, BatchQueue(range(BATCHES), lambda: False), is_pausing=False).batches == [0, 1, 2]
 
 
 def test_rounds_start_short_and_grow_to_the_limit_more_slowly_with_more_workers():
@@ -185,7 +201,7 @@ def test_a_run_that_is_stopped_five_times_ends_where_one_left_alone_does(speech)
     state, position = (run.start, {}), 0
     for _ in range(6):
         scheme, steps = Local(stepper, Snapshot(*state, Progress(steps=position))), []
-        position = scheme.train(50, position, steps.__len__, steps.append)
+        position = scheme.train(50, range(position, BATCHES), steps.__len__, steps.append)
         state = scheme.weights(), dict(scheme.optimiser_state())
     assert position == state[1]["updates"] == BATCHES
     assert_close(*({name: end[name] - run.start[name] for name in end} for end in (state[0], alone)), 0.05)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ps_trainer.config.settings import Settings
 from ps_trainer.engine.backend import fetch
 from ps_trainer.engine.feed import Feed
-from ps_trainer.optim.schedule import learning_rate
+from ps_trainer.optim.schedule import Schedule
 from ps_trainer.schemes.assignments import Assignments
 from ps_trainer.schemes.batch_queue import BatchQueue
 from ps_trainer.schemes.pace import NO_LIMIT, Paces, limits
@@ -69,7 +69,7 @@ def test_the_feed_reads_ahead_and_reads_nothing_twice():
         read, all_read = [], threading.Event()
 
         def plan(self, corpus, epoch):
-            return [0, 1, 2]
+            return [3 * epoch + number for number in range(3)]
 
         def collate(self, corpus, clips, epoch):
             self.read.append(clips)
@@ -80,15 +80,31 @@ def test_the_feed_reads_ahead_and_reads_nothing_twice():
     feed = Feed(Task(), None, worker=0, ahead=2)
     assert feed.fetch(0, [0, 1, 2]) == 0
     assert Task.all_read.wait(60)
-    assert (feed.fetch(0, [1, 2]), feed.fetch(0, [2]), Task.read) == (1, 2, [0, 1, 2])
+    assert [feed.fetch(*request) for request in [(0, [1, 2]), (0, [2]), (1, [0]), (0, [4])]] == [1, 2, 3, 4]
+    assert Task.read[:5] == [0, 1, 2, 3, 4]
 
 
 def test_the_rate_warms_up_and_falls_along_a_cosine():
     warm = Settings(learning_rate=1, warmup_epochs=2)
-    assert [learning_rate(warm, *place, 10) for place in [(0, 0), (0, 9), (5, 0)]] == [0.05, 0.5, 1]
+    assert [Schedule(warm, 10).rate(*place) for place in [(0, 0), (0, 9), (5, 0)]] == [0.05, 0.5, 1]
     cosine = Settings(learning_rate=1, lr_schedule="cosine", epochs=4)
-    rates = [learning_rate(cosine, *place, 10) for place in [(0, 0), (2, 0), (3, 9)]]
+    rates = [Schedule(cosine, 10).rate(*place) for place in [(0, 0), (2, 0), (3, 9)]]
     assert rates == pytest.approx([1, 0.5, 0], abs=0.002)
+
+
+def test_a_trapezoid_holds_the_rate_and_then_lowers_it_in_a_line():
+    schedule = Schedule(Settings(learning_rate=1, lr_schedule="trapezoid", epochs=10), 10)
+    assert [schedule.rate(0, batch) for batch in (0, 30, 65, 93)] == pytest.approx([1, 1, 0.5, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("spent", "epochs", "rate"), [(5, {}, 0.5), (20, {}, 1), (65, {}, 0.5), (101, {}, 0), (20, {"epochs": 1}, 1 / 7)]
+)
+def test_under_a_time_limit_the_clock_drives_the_schedule_unless_the_epochs_are_ahead(spent, epochs, rate):
+    settings = Settings(learning_rate=1, lr_schedule="trapezoid", warmup_epochs=50, time_limit="1h", **epochs)
+    schedule = Schedule(settings, 10)
+    schedule.clock = lambda: (spent, 100 - spent)
+    assert schedule.rate(0, 9) == pytest.approx(rate)
 
 
 def test_a_result_that_died_with_its_worker_is_awaited_again_but_a_closures_error_is_final():

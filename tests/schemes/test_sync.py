@@ -11,7 +11,7 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.engine.backend import SingleProcessBackend
 from ps_trainer.engine.buckets import Buckets
 from ps_trainer.engine.parameters import Parameters
-from ps_trainer.optim.schedule import large_batch_factor
+from ps_trainer.optim.schedule import Schedule
 from ps_trainer.schemes.gradient_sums import GradientSums
 from ps_trainer.tasks.layers import filled
 from tests.corpora import BATCHES
@@ -45,8 +45,9 @@ def test_with_a_backup_the_epoch_is_whole_without_a_stalled_worker_whose_late_gr
 
 @pytest.mark.parametrize(("rule", "full"), [("sqrt", 3), ("linear", 9), ("none", 1)])
 def test_the_rate_rises_to_its_multiple_over_the_warm_up(rule, full):
-    settings = Settings(lr_scaling=rule, warmup_epochs=2)
-    assert [large_batch_factor(settings, 9, epochs) for epochs in (0, 1, 2, 7)] == [1, (1 + full) / 2, full, full]
+    schedule = Schedule(Settings(lr_scaling=rule, warmup_epochs=2), 10)
+    multiples = [schedule.joined_rate(epoch, 0, 9) / schedule.rate(epoch, 0) for epoch in (0, 1, 2, 7)]
+    assert multiples == pytest.approx([1, (1 + full) / 2, full, full])
 
 
 def test_the_ps_counts_a_gradient_once_and_drops_one_that_is_late_or_not_finite():

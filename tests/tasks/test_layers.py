@@ -5,6 +5,7 @@ import tensorflow as tf
 from ps_trainer.data.audio import Framing
 from ps_trainer.tasks import layers
 from ps_trainer.tasks.base import Mode
+from ps_trainer.tasks.convolutions import in_time
 from ps_trainer.tasks.features import LOG_MEL, MFCC
 from tests.corpora import tone
 
@@ -39,3 +40,11 @@ def test_log_mel_features_do_not_depend_on_the_volume():
     noise = np.random.default_rng(0).normal(0, 0.1, 8000).astype(np.float32)
     sound, framing = noise + np.concatenate([tone(0.25), tone(0.25, pitch=2000)]), Framing(16000, 512, 320)
     np.testing.assert_allclose(LOG_MEL(sound, framing), LOG_MEL(0.2 * sound, framing), atol=0.01)
+
+
+def test_the_written_gradients_of_a_block_match_finite_differences():
+    random, inside = np.random.default_rng(0), np.float64([[[1], [1]]] * 3 + [[[1], [0]]] * 2)
+    values = [tf.constant(random.normal(size=shape)) for shape in ((5, 2, 4), (3, 4))]
+    both = tf.test.compute_gradient(lambda frames, kernel: in_time(layers.rms_norm(frames, inside), kernel), values)
+    for written, numerical in zip(*both, strict=True):
+        np.testing.assert_allclose(written, numerical, atol=1e-4)

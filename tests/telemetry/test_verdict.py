@@ -45,3 +45,9 @@ def test_the_verdict_names_the_limit_and_a_real_setting(limit, words, scheme, ti
 def test_there_is_no_verdict_before_a_step_is_timed():
     assert find_bottleneck(TimeSplit(), "async") is None
     assert find_bottleneck(split({"audio_seconds": 0}), "async") is None
+
+
+@pytest.mark.parametrize(("steps", "would_help"), [(None, True), (10**6, True), (300, False)])
+def test_the_verdict_says_when_more_workers_would_not_help(steps, would_help):
+    sentence = find_bottleneck(split(*[BUSY] * 12).model_copy(update={"run_steps": steps}), "local").sentence
+    assert ("add workers" in sentence, "with only 25 steps each" in sentence) == (would_help, not would_help)

@@ -7,6 +7,7 @@ DEFAULT_STEPS = 50
 # by their number.
 _SHARE_OF_RUN = 1 / 4
 _STEPS_FOR_ONE_OVERLAPPED = 8
+_ROUNDS_FOR_A_SNAPSHOT = 8  # the round before one is cut to fit, and its push overlaps with nothing
 
 
 def longest_round(steps_done: float, workers: int, most: int) -> int:
@@ -14,8 +15,12 @@ def longest_round(steps_done: float, workers: int, most: int) -> int:
     return min(most, max(1, math.ceil(steps_done * _SHARE_OF_RUN / workers)))
 
 
+def epochs_at_once(epoch_steps: float, most: int) -> int:
+    return math.ceil(_ROUNDS_FOR_A_SNAPSHOT * most / epoch_steps)
+
+
 def round_batches(left: int, abreast: int, longest: int) -> int:
-    """The next of the equal rounds that end an epoch with `left` batches, at `abreast` batches a step.
+    """The next of the equal rounds that use up the batches that are `left`, at `abreast` batches a step.
 
     The last round takes the odd batches too, which would leave workers idle in a round of their own.
     """

@@ -73,23 +73,25 @@ class Local:
         self._round, self._name = 0, new_name()
         self._scales = SharedScales(stepper, self.rule, self._name, start)
         self._scales_due_at, self._may_stop = 0.0, False  # the first in bytes moved
+        self._most_steps, self._batch_seconds = settings.local_steps or rounds.DEFAULT_STEPS, 0.0
+        self.epochs_at_once = rounds.epochs_at_once(stepper.batches / workers / stepper.devices, self._most_steps)
         self._lanes, self._paces = ThreadPoolExecutor(workers), Paces()
         signature = _Round(INTEGER, INTEGER, INTEGERS, NUMBERS, INTEGERS, INTEGER, INTEGER, INTEGERS)
         self._closure = traced(lambda slot, *values: self._train_copy(slot, _Round(*values)), INTEGER, *signature)
         self._end_round = traced(self._apply_differences)
 
-    def train(
-        self, epoch: int, first_batch: int, pause: Callable[[], bool], report: Callable[[StepReport], None]
-    ) -> int:
-        # Steps taken during a push travel with the next one. So that a snapshot holds every step, an epoch's last
-        # round takes none, and a pause waits for one more short round.
+    def train(self, epoch: int, batches: range, pause: Callable[[], bool], report: Callable[[StepReport], None]) -> int:
+        # Steps taken during a push travel with the next one. So that a snapshot holds every step, the last round
+        # takes none, and a pause waits for one more short round.
         last: _Shape | None = None
-        queue = BatchQueue(range(first_batch, self._stepper.batches), lambda: not (last and last.pushing) and pause())
+        queue = BatchQueue(batches, lambda: not (last and last.pushing) and pause())
         while last := self._next_round(epoch, queue, is_pausing=pause()):
+            began = time.monotonic()
             steps = self._run_round(epoch, last)
+            self._batch_seconds = (time.monotonic() - began) / max(1, len(steps))
             self._paces.note(steps)
             queue.settle(last.batches, noting_idle(steps, last.workers), report)
-        self._may_stop = pause() or epoch + 1 == self._stepper.settings.epochs
+        self._may_stop = pause() or epoch + batches.stop // self._stepper.batches == self._stepper.settings.total_epochs
         return queue.position
 
     def weights(self) -> Arrays:
@@ -109,8 +111,11 @@ class Local:
         slow = slow if len(slow) < present else {}
         workers = present - len(slow)
         abreast = workers * stepper.devices
-        done = ((epoch + 1) * stepper.batches - len(queue)) / abreast
-        longest = rounds.longest_round(done, workers, 1 if is_pausing else settings.local_steps or rounds.DEFAULT_STEPS)
+        done = (epoch * stepper.batches + queue.position) / abreast
+        longest = rounds.longest_round(done, workers, 1 if is_pausing else self._most_steps)
+        _, seconds_left = stepper.schedule.clock()
+        if longest * abreast * self._batch_seconds > max(0.0, seconds_left):
+            longest = max(1, int(seconds_left / (abreast * self._batch_seconds)))
         numbers = queue.take(rounds.round_batches(len(queue), abreast, longest))
         overlaps = settings.local_overlap and self._backend.parameter_servers
         overlapped = rounds.overlapped_steps(len(numbers) / abreast) if overlaps else 0
@@ -120,12 +125,12 @@ class Local:
         numbers, workers, slow, pulling, pushing = shape
         turns = len(numbers[:: self._stepper.devices])
         phase_ends = np.array([pulling * workers, turns - pushing * workers, turns])
+        rates = [self._stepper.schedule.rate(epoch, number, self._tuning.rate_growth) for number in numbers]
         plan = _Round(
             np.int64(self._round),
             np.int64(epoch),
             np.array(numbers),
-            np.array([self._tuning.rate(epoch, number, self._stepper.batches) for number in numbers], np.float32)
-            * np.float32(self._stepper.rate_factor),
+            np.array(rates, np.float32) * np.float32(self._tuning.rate_share),
             phase_ends,
             np.int64(workers),
             np.int64(0 if slow else workers),

@@ -1,26 +1,38 @@
-"""The two optimisers' settings in local rounds. docs/schemes.md says how they were chosen.
+"""The two optimisers' settings in local rounds. docs/benchmarks.md has the runs by which they were chosen.
 
-The workers' mean difference moves no further than one worker does, and the ps's momentum makes up the rest, as in BMUF.
-That momentum takes the place of some of the workers' own, and of half their rate. A lone worker changes neither.
+The workers' mean difference moves no further than one worker does. A higher rate and the ps's momentum make up the
+rest, as in BMUF, and that momentum takes the place of some of the workers' own. A lone worker changes nothing.
 """
 
-from ps_trainer.config.settings import Settings
-from ps_trainer.optim.schedule import joined_rate
+import math
 
-_OUTER_MOMENTUM = 0.7
-_MOST_INNER_MOMENTUM = 0.4
+from ps_trainer.config.settings import Settings
+from ps_trainer.optim.schedule import RATE_EXPONENTS
+
 _MOST_SCALED_WORKERS = 16  # a worker steps on one batch however many there are, so its rate cannot grow for ever
+# AdamW bears little more than its own rate, so the ps does most of the work.
+_ADAMW_OUTER_MOMENTUM, _ADAMW_INNER_MOMENTUM, _ADAMW_RATE = 0.7, 0.4, 0.5
+# Muon's steps have a bounded size, so the workers can do it.
+_MUON_OUTER_MOMENTUM, _MORE_FOR_A_DOUBLING, _MUON_LEAST_INNER_MOMENTUM, _MUON_EXPONENT = 0.45, 0.05, 0.6, 0.62
 
 
 class RoundTuning:
     def __init__(self, settings: Settings, workers: int) -> None:
-        self._settings, self._workers = settings, workers
-        default = _OUTER_MOMENTUM if workers > 1 else 0.0
-        self.momentum = default if settings.outer_momentum is None else settings.outer_momentum
+        self._workers, self._is_muon = min(workers, _MOST_SCALED_WORKERS), settings.optimizer == "muon"
+        exponent = RATE_EXPONENTS[settings.lr_scaling]
+        if workers == 1:
+            momentum, self.rate_share = 0.0, 1.0
+        elif self._is_muon:
+            momentum, self.rate_share = _MUON_OUTER_MOMENTUM + _MORE_FOR_A_DOUBLING * math.log2(self._workers), 1.0
+            exponent = _MUON_EXPONENT if settings.lr_scaling == "sqrt" else exponent
+        else:
+            momentum, self.rate_share = _ADAMW_OUTER_MOMENTUM, _ADAMW_RATE
+        self.momentum = momentum if settings.outer_momentum is None else settings.outer_momentum
+        self.rate_growth = float(self._workers**exponent)  # over the warm-up, from `rate_share` of the rate
 
     def inner_momentum(self, own: float) -> float:
-        return min(own, _MOST_INNER_MOMENTUM) if self.momentum else own
-
-    def rate(self, epoch: int, batch: int, batches: int) -> float:
-        rate = joined_rate(self._settings, epoch, batch, batches, min(self._workers, _MOST_SCALED_WORKERS))
-        return rate / 2 if self._workers > 1 else rate
+        if not self.momentum:
+            return own
+        if self._is_muon:
+            return min(own, max(_MUON_LEAST_INNER_MOMENTUM, 1 - (1 - own) * math.sqrt(self._workers)))
+        return min(own, _ADAMW_INNER_MOMENTUM)

@@ -26,7 +26,7 @@ class BiLSTM:
             for direction in ("forward", "backward"):
                 self.weight_specs |= lstm_specs(f"{block}/{direction}", 2 * width, width, forget_bias=1.0)
         self.weight_specs |= layers.layer_norm_specs("output", 2 * width)
-        self.weight_specs |= layers.dense_specs("output", 2 * width, classes)
+        self.weight_specs |= layers.output_specs("output", 2 * width, classes)
 
     def logits(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:
         def normalised(name: str, inputs: tf.Tensor) -> tf.Tensor:

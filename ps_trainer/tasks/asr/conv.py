@@ -15,7 +15,7 @@ class Conv:
     def __init__(self, settings: Settings, classes: int) -> None:
         self.frontend: Frontend = settings.options(self.Options).frontend()
         self._stack = ConvolutionStack(settings, self.frontend.width)
-        self.weight_specs = self._stack.weight_specs | layers.dense_specs("output", settings.n_hidden, classes)
+        self.weight_specs = self._stack.weight_specs | layers.output_specs("output", settings.n_hidden, classes)
         self.layers_from_last = ["output", *reversed(self._stack.blocks)]
 
     def logits(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:

@@ -27,7 +27,7 @@ class DeepSpeech:
             **layers.dense_specs("layer_3", width, width),
             **lstm_specs("lstm", width, width),
             **layers.dense_specs("layer_5", width, width),
-            **layers.dense_specs("layer_6", width, classes),
+            **layers.output_specs("layer_6", width, classes),
         }
         if settings.layer_norm:
             for name in ("layer_1", "layer_2", "layer_3", "layer_5"):

@@ -14,7 +14,7 @@ from ps_trainer.processes import stop_request
 from ps_trainer.tasks.asr.beam_search import BeamSearch, Shortlist
 from ps_trainer.terminal.progress import progress_bar
 
-_MOST_PASSES = 4
+MOST_PASSES = 4
 _STEPS = 40
 
 _Pool = dict[str, tuple[float, float, int, int]]  # by text: the two scores, the entries and the errors
@@ -25,9 +25,9 @@ def tune(search: BeamSearch, clips: Sequence[tuple[Shortlist, str]], settings: D
     pools: list[_Pool] = [{} for _ in clips]
     errors: dict[tuple[float, float], int] = {}
     first = search.weights
-    while len(errors) < _MOST_PASSES and search.weights not in errors:
+    while len(errors) < MOST_PASSES and search.weights not in errors:
         errors[search.weights] = _search_all(search, clips, pools)
-        if len(errors) < _MOST_PASSES:
+        if len(errors) < MOST_PASSES:
             search.weigh(*_best_in(pools, settings, first))
     if settings.lm_alpha is None and settings.lm_beta is None:
         errors[0.0, 0.0] = sum(_errors(search, reference, search.greedy_text(frames)) for frames, reference in clips)

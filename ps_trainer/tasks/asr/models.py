@@ -9,6 +9,7 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.tasks.asr.bilstm import BiLSTM
 from ps_trainer.tasks.asr.conv import Conv
 from ps_trainer.tasks.asr.deepspeech import DeepSpeech
+from ps_trainer.tasks.asr.glu import Glu
 from ps_trainer.tasks.base import Mode, Weights, WeightSpec
 from ps_trainer.tasks.features import Frontend
 
@@ -23,4 +24,9 @@ class AcousticModel(Protocol):
         """Frames x batch x classes, with the blank last. Padding changes no frame."""
 
 
-MODELS: dict[str, Callable[[Settings, int], AcousticModel]] = {"deepspeech": DeepSpeech, "bilstm": BiLSTM, "conv": Conv}
+MODELS: dict[str, Callable[[Settings, int], AcousticModel]] = {
+    "deepspeech": DeepSpeech,
+    "bilstm": BiLSTM,
+    "conv": Conv,
+    "glu": Glu,
+}

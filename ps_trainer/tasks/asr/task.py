@@ -1,5 +1,6 @@
 """Speech recognition as a task."""
 
+import time
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,14 @@ from ps_trainer.processes import stop_request
 from ps_trainer.tasks import plugins
 from ps_trainer.tasks.asr import ctc
 from ps_trainer.tasks.asr.decoding import Decoding
+from ps_trainer.tasks.asr.lm_tuning import MOST_PASSES
 from ps_trainer.tasks.asr.models import MODELS, AcousticModel
 from ps_trainer.tasks.asr.scoring import Scorer
 from ps_trainer.tasks.audio_task import AudioTask
 from ps_trainer.tasks.base import Batch, Evaluation, Mode, Weights
 
 _MOST_CLIPS_TO_TUNE_ON = 500
+_SEARCH_TRIAL_SECONDS = 0.5
 _Recognised = tuple[Row, float | None, Floats]  # with its loss and its logits
 
 
@@ -90,6 +93,21 @@ class SpeechRecognition(AudioTask, TranscribedSets):
             scorer.add(row, "", None, "" if search else None)  # every word of it is missed
         return scorer.result()
 
+    def search_seconds(self, weights: Arrays, sample: Corpus, dev: Corpus | None, test: Corpus | None) -> float:
+        if not self._decoding:
+            return 0.0
+        clips = [logits for _, _, logits in self._recognised(weights, sample, self.settings.dev_batch_size)]
+        began, timed = time.monotonic(), 0.0
+        for logits in clips:
+            self._decoding.search.text(logits)
+            timed += len(logits) * self.stride * self.framing.step / self.framing.sample_rate
+            if time.monotonic() - began > _SEARCH_TRIAL_SECONDS:
+                break
+        searched = sum(corpus.seconds.sum() for corpus in (dev, test) if corpus)
+        if dev and self.calibrates:
+            searched += MOST_PASSES * dev.seconds[:: _tuning_step(dev)].sum()
+        return float((time.monotonic() - began) * searched / timed)
+
     def prepare_ending(self, export_format: ExportFormat | None) -> set[ExportFormat]:
         settings = self.settings
         if settings.lm_binary_path:
@@ -102,7 +120,7 @@ class SpeechRecognition(AudioTask, TranscribedSets):
             return {}
         if not dev:
             return self._decoding.calibrate(None, earlier)
-        each = self._recognised(weights, dev, self.settings.dev_batch_size, -(-len(dev) // _MOST_CLIPS_TO_TUNE_ON))
+        each = self._recognised(weights, dev, self.settings.dev_batch_size, _tuning_step(dev))
         return self._decoding.calibrate(((logits, row.text) for row, _, logits in each), earlier)
 
     def answer(self, weights: Weights, audio: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -155,3 +173,8 @@ class SpeechRecognition(AudioTask, TranscribedSets):
                 stop_request.check()
                 loss = float(losses[place]) if has_labels[place] and np.isfinite(losses[place]) else None
                 yield corpus.rows[indices[place]], loss, logits[:length, place]
+
+
+def _tuning_step(dev: Corpus) -> int:
+    """The language model's weights are tuned on every so many clips."""
+    return -(-len(dev) // _MOST_CLIPS_TO_TUNE_ON)

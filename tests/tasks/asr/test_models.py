@@ -19,8 +19,9 @@ from ps_trainer.training.stored_run import open_run
         Settings(n_hidden=8, layer_norm=True),
         Settings(model="bilstm", n_hidden=8),
         Settings(model="conv", n_hidden=8, n_layers=2, frame_stride=4),
+        *(Settings(model="glu", n_hidden=8, n_layers=2, frame_stride=stride) for stride in (1, 2, 4)),
     ],
-    ids=["deepspeech", "deepspeech with layer_norm", "bilstm", "conv"],
+    ids=["deepspeech", "deepspeech with layer_norm", "bilstm", "conv", "glu 1", "glu 2", "glu 4"],
 )
 @pytest.mark.parametrize("padding", [0.0, 99.0, np.nan])
 def test_padding_never_changes_an_utterances_output(settings, padding):
@@ -33,6 +34,7 @@ def test_padding_never_changes_an_utterances_output(settings, padding):
     together = model.logits(weights, tf.constant(features), tf.constant(lengths), Mode())
     for place, length in enumerate(lengths):
         alone = model.logits(weights, tf.constant(features[:length, place, None]), tf.constant([length]), Mode())
+        assert len(alone) == -(-length // settings.frame_stride)
         np.testing.assert_allclose(together[: len(alone), place], alone[:, 0], atol=1e-4, equal_nan=False)
 
 
