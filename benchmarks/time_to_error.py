@@ -25,7 +25,7 @@ from turns import Contender
 
 from ps_trainer.config.settings import Settings
 from ps_trainer.processes import usable_cores
-from ps_trainer.schemes.auto import shortest_good_round
+from ps_trainer.schemes.auto import local_settings
 from ps_trainer.telemetry.scaling import WORTHWHILE_GAIN, speed_up
 from ps_trainer.training import sizing
 
@@ -96,10 +96,11 @@ def modelled(workers: int, seed: int, *, scheme: str = "local", epochs: int | No
     costs = runs.costs_for(two, workers, values["train_batch_size"], epochs)
     costs = replace(costs, epochs_to_validate=values["validation_step"])
     values |= {"augment": ",".join(values["augment"]), "epochs": epochs, "random_seed": seed, "scheme": scheme}
-    values |= {"local_steps": (steps := shortest_good_round(costs))}
+    local, costs = local_settings(costs, Settings(optimizer="muon"))
+    values |= local
     flags = [f"--{name}={value}" for name, value in values.items()]
     run = stored(f"{workers}-{scheme}-{epochs}-{seed}", partial(on_cluster, workers, None, flags))
-    return run | {"seconds": runs.modelled_seconds(run, costs, steps), "costs": costs}
+    return run | {"seconds": runs.modelled_seconds(run, costs, local["local_steps"])}
 
 
 def ddp_epoch(folder: Path) -> float:
@@ -159,7 +160,8 @@ harness.print_table(
 )
 
 for two in clusters[2]:
-    costs, cpu = runs.Costs(**two["choice"]["measured"]), two["cpu_in_training"]
+    _, costs = local_settings(runs.Costs(**two["choice"]["measured"]), Settings(optimizer="muon"))
+    cpu = two["cpu_in_training"]
     model, shared = runs.modelled_seconds(two, costs, two["choice"]["local_steps"]), (cpu["chief"] + cpu["ps 0"]) / 2
     print(
         f"Two workers took {two['seconds']:.0f} s. The model gives {model:.0f} s, and {shared:.0f} s more for", end=" "

@@ -90,6 +90,8 @@ class SchemeChoice(BaseModel):
 
     scheme: str
     local_steps: int | None
+    local_bits: int | None = None
+    local_overlap_steps: int | None = None
     why: str
     cluster: dict[str, Any]  # that it holds for
     measured: dict[str, float]

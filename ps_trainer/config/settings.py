@@ -321,12 +321,15 @@ class SchemeSettings(Group):
         description="local: the most steps per worker between exchanges. Defaults to auto's choice, or 50.",
     )
     local_bits: Annotated[Literal[1, 2, 4, 8, 32], BeforeValidator(_whole_number)] = Field(
-        2, description="local: quantise updates to this many bits a weight. 32 is uncompressed."
+        2, description="local: quantise updates to this many bits a weight. 32 is uncompressed. auto may take 4."
     )
     outer_momentum: float | None = Field(
         None, ge=0, lt=1, description="local: the momentum on the ps. By default it suits the workers and optimiser."
     )
     local_overlap: bool = Field(True, description="local: in long rounds, overlap communication with training.")
+    local_overlap_steps: int | None = Field(
+        None, ge=1, description="local: the most steps that overlap with a transfer. auto takes as few as hide it."
+    )
 
 
 class EvaluationSettings(Group):

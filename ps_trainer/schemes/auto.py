@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import tensorflow as tf
@@ -24,7 +24,9 @@ from ps_trainer.tasks.base import Task
 from ps_trainer.telemetry.scaling import speed_up
 
 _MOST_ASYNC_WORKERS = 4  # with more, staleness costs accuracy
+_WORTHWHILE_SPEEDUP = 1.05  # local rounds its messages, so it has to be clearly sooner
 _MOST_LOCAL_STEPS = 200
+_FINER_BITS = 4  # with which Muon loses less than with 2
 _NEAR_ENOUGH = 0.98  # of the speed of the longest rounds
 
 
@@ -62,11 +64,12 @@ def choose(costs: Costs, settings: Settings, cluster: dict[str, Any]) -> SchemeC
     shares = {"sync": costs.synchronous()}
     if costs.workers <= _MOST_ASYNC_WORKERS:
         shares["async"] = costs.asynchronous()
-    steps = settings.local_steps or shortest_good_round(costs, overlap=settings.local_overlap)
-    shares["local"] = costs.local_from_the_start(steps, overlap=settings.local_overlap)
+    local, local_costs = local_settings(costs, settings)
+    steps = local["local_steps"]
+    shares["local"] = local_costs.local_from_the_start(steps, overlap=settings.local_overlap)
     all_steps = costs.workers * costs.run_steps
     gains = {name: share * speed_up(name, costs.workers, all_steps) for name, share in shares.items()}
-    scheme = max(gains, key=gains.__getitem__)
+    scheme = max(gains, key=lambda name: gains[name] / (_WORTHWHILE_SPEEDUP if name == "local" else 1))
 
     chosen = f"local, with rounds of up to {steps} steps" if scheme == "local" else scheme
     others = " and ".join(f"{gain:.1f} for {name}" for name, gain in gains.items() if name != scheme)
@@ -76,8 +79,19 @@ def choose(costs: Costs, settings: Settings, cluster: dict[str, Any]) -> SchemeC
         f"{gains[scheme]:.1f} times as soon as in one process, against {others}"
         f"{'' if 'async' in shares else f'; async loses accuracy on {costs.workers} workers'}."
     )
-    local_steps = steps if scheme == "local" else None
-    return SchemeChoice(scheme=scheme, local_steps=local_steps, why=why, cluster=cluster, measured=asdict(costs))
+    local = local if scheme == "local" else {"local_steps": None}
+    return SchemeChoice(scheme=scheme, **local, why=why, cluster=cluster, measured=asdict(costs))
+
+
+def local_settings(costs: Costs, settings: Settings) -> tuple[dict[str, Any], Costs]:
+    """The rounds that lose least accuracy for about the best speed, and the costs with their messages."""
+    overlap, bits = settings.local_overlap, settings.local_bits
+    steps = settings.local_steps or shortest_good_round(costs, overlap=overlap)
+    if settings.optimizer == "muon" and "local_bits" not in settings.model_fields_set:
+        finer = replace(costs, message_bits=costs.message_bits + _FINER_BITS - bits)
+        if finer.local(steps, overlap=overlap) >= _NEAR_ENOUGH * costs.local(steps, overlap=overlap):
+            costs, bits = finer, _FINER_BITS
+    return {"local_steps": steps, "local_bits": bits, "local_overlap_steps": costs.steps_for_a_transfer}, costs
 
 
 def shortest_good_round(costs: Costs, *, overlap: bool = True) -> int:

@@ -76,6 +76,12 @@ class Costs:
         early = min(1.0, done / self.run_steps)
         return 1 / (early * taken / max(1, done) + (1 - early) / self.local(most_steps, overlap=overlap))
 
+    @property
+    def steps_for_a_transfer(self) -> int:
+        """That hide the workers' local messages in one direction, with their coding."""
+        seconds = self.workers * self._seconds(self.message_bits / 8) + self.weights * _ENCODE + self.latency
+        return math.ceil(seconds / self.step_seconds)
+
     def _seconds(self, bytes_a_weight: float) -> float:
         return bytes_a_weight * self.weights / self.bandwidth
 

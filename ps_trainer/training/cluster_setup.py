@@ -8,7 +8,7 @@ from ps_trainer.artifacts.record import RunRecord
 from ps_trainer.artifacts.state import SchemeChoice
 from ps_trainer.cluster.hardware import Hardware
 from ps_trainer.cluster.spec import CHIEF, Cluster
-from ps_trainer.config.settings import Settings
+from ps_trainer.config.settings import SchemeSettings, Settings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.engine.backend import Backend, SingleProcessBackend, connect
 from ps_trainer.engine.devices import chiefs_device, find_devices
@@ -66,8 +66,8 @@ class ClusterSetup:
         record = self._record
         if settings.scheme == "auto" and self._cluster:
             record.choice = self._choose(backend, settings, task, corpus)
-            steps = settings.local_steps or record.choice.local_steps
-            settings = settings.model_copy(update={"scheme": record.choice.scheme, "local_steps": steps})
+            open_to_choice = SchemeSettings.model_fields.keys() - settings.model_fields_set | {"scheme"}
+            settings = settings.model_copy(update=record.choice.model_dump(include=open_to_choice, exclude_none=True))
         else:
             record.choice = None
             if settings.scheme == "auto":

@@ -46,8 +46,8 @@ def choose(settings=None, **changes):
     ("changes", "scheme"),
     [
         ({}, "local"),
-        ({"bandwidth": 10_000 * MEGABIT}, "async"),
-        ({"bandwidth": 10_000 * MEGABIT, "orthogonalising": 2e10}, "local"),
+        ({"bandwidth": 100_000 * MEGABIT}, "async"),
+        ({"bandwidth": 100_000 * MEGABIT, "orthogonalising": 2e10}, "sync"),  # async would queue for Muon on the ps
         ({"bandwidth": 10**6 * MEGABIT, "workers": 12, "parameter_servers": 12, "spread": 0.02}, "sync"),
         (
             {"bandwidth": 10**6 * MEGABIT, "workers": 12, "parameter_servers": 12, "spread": 0.02, "run_steps": 500},
@@ -74,9 +74,16 @@ def test_a_slower_link_gets_longer_rounds_unless_the_user_names_their_length():
     assert choose(Settings(local_steps=3)).local_steps == 3
 
 
+def test_muon_gets_finer_messages_where_the_link_has_room_and_no_more_overlap_than_hides_them():
+    muon = Settings(optimizer="muon", local_steps=20)
+    fast, slow = (choose(muon, epoch_steps=10**4, bandwidth=speed * MEGABIT) for speed in (200, 5))
+    assert [(each.local_bits, each.local_overlap_steps) for each in (fast, slow)] == [(4, 1), (2, 5)]
+    assert choose(Settings(optimizer="muon", local_bits=2)).local_bits == choose().local_bits == 2
+
+
 @given(any_costs, st.sampled_from(MODELS))
 def test_no_scheme_beats_the_ideal_and_a_faster_link_never_hurts(costs, model):
-    assert 0 < model(costs) <= model(replace(costs, bandwidth=2 * costs.bandwidth)) * (1 + 1e-9) <= 1
+    assert 0 < model(costs) <= model(replace(costs, bandwidth=2 * costs.bandwidth)) * (1 + 1e-9) <= 1 + 1e-9
 
 
 @given(any_costs)

@@ -161,6 +161,13 @@ def test_muon_takes_a_higher_rate_and_less_outer_momentum(workers, expected):
     assert found == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.parametrize(("most", "overlapped"), [(None, 3), (1, 1)])
+def test_the_overlap_can_be_limited(speech, most, overlapped):
+    run = Run(speech, scheme="local", local_steps=24, local_overlap_steps=most, shards=1)
+    shape = run.scheme._next_round(50, BatchQueue(range(48), lambda: False), is_pausing=False)
+    assert (shape.pulling, shape.pushing) == (overlapped, overlapped)
+
+
 def test_a_round_is_no_longer_than_the_time_that_is_left(speech):
     run = Run(speech, scheme="local", local_steps=8)
     run.scheme._batch_seconds, run.stepper.schedule.clock = 10.0, lambda: (100.0, 35.0)

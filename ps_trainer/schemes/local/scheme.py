@@ -119,6 +119,7 @@ class Local:
         numbers = queue.take(rounds.round_batches(len(queue), abreast, longest))
         overlaps = settings.local_overlap and self._backend.parameter_servers
         overlapped = rounds.overlapped_steps(len(numbers) / abreast) if overlaps else 0
+        overlapped = min(overlapped, settings.local_overlap_steps or overlapped)
         return _Shape(numbers, workers, slow, overlapped, overlapped if queue else 0) if numbers else None
 
     def _run_round(self, epoch: int, shape: _Shape) -> list[StepReport]:
