@@ -1,4 +1,4 @@
-"""Tries the local scheme's rules quickly: the product's own rounds, with workers that take turns in one process.
+"""Tries the local scheme's rules quickly: the product's own rounds, with workers that run one after another in one process.
 
     python benchmarks/simulate.py mboshi 6 n_hidden=80 n_layers=4 epochs=12 local_steps=16
 
@@ -33,7 +33,7 @@ from ps_trainer.tasks.registry import create_task, resolve_options
 from ps_trainer.telemetry.scores import describe_scores
 
 
-class TakingTurns(Local):
+class Simulated(Local):
     """Before each worker's closure, its own variables are put back. The workers are all equally fast."""
 
     def __init__(self, stepper: Stepper, start: Snapshot) -> None:
@@ -84,7 +84,7 @@ Feed(task, train, worker=0, ahead=2)
 backend = SingleProcessBackend(Hardware(kind="CPU", devices=1, precision="float32"))
 backend.workers, backend.parameter_servers = arguments.workers, int(arguments.workers > 1)
 stepper = Stepper(settings, task, backend, batches, {}, weights=weights)
-scheme = (TakingTurns if arguments.workers > 1 else Async)(stepper, Snapshot(weights, {}, Progress()))
+scheme = (Simulated if arguments.workers > 1 else Async)(stepper, Snapshot(weights, {}, Progress()))
 
 began, at_once = time.process_time(), settings.epochs if arguments.workers > 1 else 1
 for epoch in range(0, settings.epochs, at_once):

@@ -154,7 +154,7 @@ class LogMelAugmenter(Augmenter):
     def _at_pitch(self, bands: Floats, factor: float) -> Floats:
         centres = _band_centres(bands.shape[1], self._features.framing.sample_rate)
         places = np.interp(centres / factor, centres, np.arange(len(centres)))
-        return _interpolated(bands.T, places.astype(np.float32)).T
+        return bands @ _interpolated(np.eye(len(centres), dtype=np.float32), places.astype(np.float32)).T
 
     def _gain(self, bands: Floats, each: Augmentation, draws: Draws) -> Floats:
         return bands + np.float32(_NATS_PER_DECIBEL * draws.value(each, "db"))
@@ -236,13 +236,17 @@ def _band_centres(bands: int, sample_rate: int) -> NDArray[np.float64]:
 
 def _at_tempo(frames: Floats, tempo: float) -> Floats:
     count = max(1, round(len(frames) / tempo))
-    return frames if tempo == 1 else _interpolated(frames, np.linspace(0, len(frames) - 1, count, dtype=np.float32))
+    step = (len(frames) - 1) / max(1, count - 1)
+    return frames if tempo == 1 else _interpolated(frames, (np.arange(count) * step).astype(np.float32))
 
 
 def _interpolated(rows: Floats, places: Floats) -> Floats:
     before = places.astype(np.intp)
     share = (places - before).astype(np.float32)[:, None]
-    result: Floats = rows[before] * (1 - share) + rows[np.minimum(before + 1, len(rows) - 1)] * share
+    result, rise = rows.take(before, axis=0), rows.take(before + 1, axis=0, mode="clip")
+    rise -= result
+    rise *= share
+    result += rise
     return result
 
 

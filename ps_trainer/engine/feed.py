@@ -87,7 +87,8 @@ class Feed:
             self._profiler.before_batch(self.batches_served)
         batches = len(self._plan(epoch))
         # Past the end of its assignment, a worker's best guess is the batch that follows.
-        wanted = [divmod(epoch * batches + number, batches) for number in (*upcoming, upcoming[-1] + 1)]
+        numbers = upcoming if upcoming[1:] else (upcoming[0], upcoming[0] + 1)
+        wanted = [divmod(epoch * batches + number, batches) for number in numbers]
         self._prepared = {
             place: self._prepared.get(place) or self._prepare(*place)
             for place in dict.fromkeys(wanted[: 1 + self._ahead])

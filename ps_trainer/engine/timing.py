@@ -47,13 +47,15 @@ def step_seconds(settings: Settings, task: Task, corpus: Corpus, hardware: Hardw
 
 def multiplications_a_second(hardware: Hardware) -> float:
     """Of one device, in a matrix product that is large enough to keep it busy."""
+    best = 0.0
     with tf.device(hardware.device(0)):
         for size in (2**power for power in range(9, 14)):
             matrix, times = tf.ones([size, size], hardware.precision), []
-            for _ in range(5):
+            for _ in range(30 if size == 2**9 else 3):  # some short ones escape the other tasks that are starting
                 start = perf_counter()
                 tf.matmul(matrix, matrix)[0, 0].numpy()
                 times.append(perf_counter() - start)
+            best = max(best, size**3 / min(times))
             if min(times) > _ENOUGH_SECONDS:
                 break
-    return float(size**3 / min(times) / (hardware.devices if hardware.kind == "CPU" else 1))
+    return best / (hardware.devices if hardware.kind == "CPU" else 1)

@@ -58,8 +58,11 @@ class Frontend(ABC):
             return frames
 
         def standardise(frames: Floats) -> Floats:
-            floor = self.variance_floor
-            return frames if floor is None else (frames - frames.mean()) / np.sqrt(frames.var() + floor)
+            if self.variance_floor is None:
+                return frames
+            centred = frames - frames.mean()
+            centred /= np.sqrt(np.square(centred).mean() + self.variance_floor)
+            return centred
 
         return Features(self.name, self.width, framing, compute, standardise, self.basis, self.domain)
 

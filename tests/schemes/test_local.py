@@ -179,6 +179,16 @@ def test_rounds_start_short_and_grow_to_the_limit_more_slowly_with_more_workers(
     assert longest_round(240, workers=12, most=50) == 5
 
 
+@given(st.integers(1, 12), st.integers(0, 5), st.integers(1, 600))
+def test_turns_cover_a_round_within_its_phases_and_shrink_to_one_step(workers, overlapped, middle):
+    ends = [workers * overlapped, workers * overlapped + middle, 2 * workers * overlapped + middle]
+    starts = rounds.turn_starts(ends, workers)
+    lengths = np.diff(starts)
+    assert {0, *ends} <= set(starts) and starts[-1] == ends[-1] and lengths.min() >= 1
+    assert len(starts) > min(workers, ends[-1]) and set(lengths[-workers:]) == {1}
+    assert len(lengths) <= workers * (12 + 2 * overlapped)
+
+
 @given(st.integers(1, 500), st.integers(1, 24), st.integers(1, 60))
 def test_rounds_divide_an_epoch_evenly_and_leave_no_worker_without_a_batch(batches, abreast, longest):
     sizes = []

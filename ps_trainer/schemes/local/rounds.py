@@ -29,6 +29,19 @@ def round_batches(left: int, abreast: int, longest: int) -> int:
     return abreast * math.ceil(steps / rounds) if rounds > 1 else left
 
 
+def turn_starts(phase_ends: list[int], workers: int) -> list[int]:
+    """Where each turn of a round starts, and where the last ends, in steps of all the workers.
+
+    Drawing a turn costs messages, so the first are long. They shrink to one step, so that the workers finish together.
+    """
+    starts = [0]
+    for end in phase_ends:
+        while starts[-1] < end:
+            length = max(1, min((end - starts[-1]) // workers, (phase_ends[-1] - starts[-1]) // (2 * workers)))
+            starts += range(starts[-1] + length, min(end, starts[-1] + workers * length) + 1, length)
+    return starts
+
+
 def overlapped_steps(steps: float) -> int:
     """At each end of a round. They are taken without the latest news, so short rounds have none."""
     return int(steps // _STEPS_FOR_ONE_OVERLAPPED)

@@ -1,6 +1,7 @@
 """The local scheme: in each round the workers train their own copies, and the ps applies their mean difference.
 
-After its first step a worker draws its turns from one counter, so a faster machine trains more and none waits long.
+A round is cut into turns of one or more steps. After its first, a worker draws its turns from one counter, so a faster
+machine trains more and none waits long.
 A slow worker stops drawing while the others can still cover its last step, and so sits out the shortest rounds.
 A closure that is cut off reports nothing, and the batches that it took go into the next round.
 """
@@ -17,7 +18,7 @@ import tensorflow as tf
 from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.data.audio import Floats
 from ps_trainer.engine.graphs import INTEGER, INTEGERS, NUMBERS, traced, when
-from ps_trainer.engine.reports import ROWS, no_rows, read_report
+from ps_trainer.engine.reports import ROWS, no_rows, read_report, report_loop
 from ps_trainer.engine.step import Stepper
 from ps_trainer.engine.updates import UpdateRule
 from ps_trainer.engine.worker_variables import new_name
@@ -53,6 +54,7 @@ class _Round(NamedTuple):
     epoch: tf.Tensor
     batches: tf.Tensor
     rates: tf.Tensor
+    starts: tf.Tensor  # the first step of each turn, and then the number of steps
     phase_ends: tf.Tensor  # each phase ends before this turn
     abreast: tf.Tensor  # the workers that keep pace
     dealt: tf.Tensor  # the first turns, which go to the closures by slot. None do if a slow worker might get one
@@ -76,7 +78,7 @@ class Local:
         self._most_steps, self._batch_seconds = settings.local_steps or rounds.DEFAULT_STEPS, 0.0
         self.epochs_at_once = rounds.epochs_at_once(stepper.batches / workers / stepper.devices, self._most_steps)
         self._lanes, self._paces = ThreadPoolExecutor(workers), Paces()
-        signature = _Round(INTEGER, INTEGER, INTEGERS, NUMBERS, INTEGERS, INTEGER, INTEGER, INTEGERS)
+        signature = _Round(INTEGER, INTEGER, INTEGERS, NUMBERS, INTEGERS, INTEGERS, INTEGER, INTEGER, INTEGERS)
         self._closure = traced(lambda slot, *values: self._train_copy(slot, _Round(*values)), INTEGER, *signature)
         self._end_round = traced(self._apply_differences)
 
@@ -124,14 +126,17 @@ class Local:
 
     def _run_round(self, epoch: int, shape: _Shape) -> list[StepReport]:
         numbers, workers, slow, pulling, pushing = shape
-        turns = len(numbers[:: self._stepper.devices])
-        phase_ends = np.array([pulling * workers, turns - pushing * workers, turns])
+        steps = len(numbers[:: self._stepper.devices])
+        ends = [pulling * workers, steps - pushing * workers, steps]
+        starts = list(range(steps + 1)) if slow else rounds.turn_starts(ends, workers)
+        phase_ends = np.searchsorted(starts, ends)
         rates = [self._stepper.schedule.rate(epoch, number, self._tuning.rate_growth) for number in numbers]
         plan = _Round(
             np.int64(self._round),
             np.int64(epoch),
             np.array(numbers),
             np.array(rates, np.float32) * np.float32(self._tuning.rate_share),
+            np.array(starts),
             phase_ends,
             np.int64(workers),
             np.int64(0 if slow else workers),
@@ -166,13 +171,18 @@ class Local:
         last_turn = own_limit(plan.last_turns)
 
         def take_turn(turn: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            finite, report = self._step(copy, plan, turn)
-            with tf.control_dependencies([finite]):
+            # The steps have a loop of their own, because the ps is told of every pass of a loop that it has a part in.
+            first = plan.starts[turn]
+            count = tf.cast(plan.starts[turn + 1] - first, tf.int32)
+            report = report_loop(
+                count, lambda step: (step + 1, self._step(copy, plan, turn, first + tf.cast(step, tf.int64)))
+            )
+            with tf.control_dependencies([report]):
                 return self._draw(plan, last_turn), tf.concat([rows, report], 0)
 
         def phase(index: tf.Tensor, turn: tf.Tensor, rows: tf.Tensor, pulled: tf.Tensor) -> tuple[tf.Tensor, ...]:
             weights = copy.weights()
-            pushed_by_all = tf.size(plan.batches[: plan.phase_ends[_TRAINING] * self._stepper.devices])
+            pushed_by_all = tf.size(plan.batches[: plan.starts[plan.phase_ends[_TRAINING]] * self._stepper.devices])
             share = tf.cast(tf.shape(rows)[0] / pushed_by_all, tf.float32)
             # Neither transfer touches a variable that the steps do, so TensorFlow runs them side by side.
             pulled += tf.cond(index == _PULLING, copy.pull, lambda: tf.zeros_like(pulled))
@@ -208,11 +218,16 @@ class Local:
                 lambda: tf.constant(NO_LIMIT, tf.int64),
             )
 
-    def _step(self, copy: WorkerCopy, plan: _Round, turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns whether its gradient was finite, and its report."""
-        stepper = self._stepper
-        own, later = (plan.batches[each * stepper.devices :][: stepper.devices] for each in (turn, turn + plan.abreast))
-        gradient = stepper.gradient(self.rule.buckets, copy.weights(), plan.epoch, own, later)
-        rate = plan.rates[turn * stepper.devices]
+    def _step(self, copy: WorkerCopy, plan: _Round, turn: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        stepper, devices = self._stepper, self._stepper.devices
+        own = plan.batches[step * devices :][:devices]
+        # After the rest of this turn, its best guess is the turn that it gets if the workers keep their order.
+        guess = plan.starts[tf.minimum(turn + plan.abreast, tf.size(plan.starts, tf.int64) - 1)]
+        rest = plan.batches[(step + 1) * devices : plan.starts[turn + 1] * devices]
+        later = tf.concat([rest, plan.batches[guess * devices :][:devices]], 0)
+        gradient, rate = (
+            stepper.gradient(self.rule.buckets, copy.weights(), plan.epoch, own, later),
+            plan.rates[step * devices],
+        )
         update = partial(copy.model.apply_everywhere, lambda bucket: gradient.parts[bucket.number], gradient.norm, rate)
-        return gradient.finite, gradient.report([when(gradient.finite, update)], rate=rate)
+        return gradient.report([when(gradient.finite, update)], rate=rate)
