@@ -40,6 +40,7 @@ parser.add_argument("corpus", choices=SECONDS)
 parser.add_argument("--seeds", type=int, default=1, choices=(1, 2, 3))
 parser.add_argument("--torch-python", help="also time PyTorch's DistributedDataParallel")
 parser.add_argument("--before", action="store_true", help=f"also run the an4 recipe of commit {BEFORE_MUON}")
+parser.add_argument("--one-process", action="store_true", help="stop after the runs in one process")
 arguments = parser.parse_args()
 corpus, seeds, seconds = arguments.corpus, SEEDS[: arguments.seeds], SECONDS[arguments.corpus]
 free_cores = queue.SimpleQueue()
@@ -145,6 +146,8 @@ with ThreadPoolExecutor(len(CORES)) as pair:
         for share in SHARES
     }
     curve = {share: [each.result() for each in futures] for share, futures in curve.items()}
+if arguments.one_process:
+    sys.exit()
 shape = {name: curve[1][0]["settings"][name] for name in ("n_hidden", "n_layers")}
 target, equal_epochs = mean(curve[1], "cer"), curve[1][0]["epochs"]
 clusters = {2: list(map(real, seeds))} | {workers: [modelled(workers, seed) for seed in seeds] for workers in (6, 12)}

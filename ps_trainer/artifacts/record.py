@@ -141,7 +141,7 @@ class RunRecord:
         self.event("run_end", status=self.status)
 
     def _choice(self) -> dict[str, Any] | None:
-        return self.choice.model_dump() if self.choice else None
+        return self.choice.model_dump(exclude_defaults=True) if self.choice else None
 
     def _summary(self, error: str | None) -> dict[str, Any]:
         progress, verdict = self.progress, find_bottleneck(self.time_split, str(self.scheme))

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Final
 
 import tensorflow as tf
 
@@ -26,7 +26,7 @@ from ps_trainer.telemetry.scaling import speed_up
 _MOST_ASYNC_WORKERS = 4  # with more, staleness costs accuracy
 _WORTHWHILE_SPEEDUP = 1.05  # local rounds its messages, so it has to be clearly sooner
 _MOST_LOCAL_STEPS = 200
-_FINER_BITS = 4  # with which Muon loses less than with 2
+_FINER_BITS: Final = 4  # with which Muon loses less than with 2
 _NEAR_ENOUGH = 0.98  # of the speed of the longest rounds
 
 

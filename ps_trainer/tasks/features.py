@@ -60,7 +60,7 @@ class Frontend(ABC):
         def standardise(frames: Floats) -> Floats:
             if self.variance_floor is None:
                 return frames
-            centred = frames - frames.mean()
+            centred: Floats = frames - frames.mean()
             centred /= np.sqrt(np.square(centred).mean() + self.variance_floor)
             return centred
 

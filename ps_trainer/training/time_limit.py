@@ -43,6 +43,11 @@ class TimeLimit:
         self._deadline = self._began + self._limit - seconds_used(start)
         self._export_seconds = _EXPORT_OVER_TRACING * tracing_seconds
         self._kept, self._rehearsed_at = self._export_seconds, -math.inf
+        if (before := max(start.seconds_used, start.training_seconds)) > self._limit:
+            raise BadInput(
+                f"--time_limit is the run's total, and this run has already taken {console.duration(before)}. "
+                "Raise it, or use `ps-trainer export` for the weights as they are."
+            )
         if not start.steps and self.clock()[1] <= 0:
             raise BadInput(
                 f"Starting took {console.duration(seconds_used(start))}, which leaves no time to train and export "

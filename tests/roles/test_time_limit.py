@@ -73,6 +73,8 @@ def test_the_limit_covers_all_of_a_runs_commands_and_ends_with_a_test(train, clo
 def test_the_epochs_end_a_run_that_has_time_to_spare(train):
     result = train(time_limit="1h", epochs=1)
     assert (result["status"], result["steps"]) == ("finished", BATCHES)
+    with pytest.raises(BadInput, match="the run's total, and this run has already taken 17"):
+        train(time_limit="10s")
 
 
 def test_a_limit_that_the_start_uses_up_exports_no_untrained_model(train, tmp_path):
