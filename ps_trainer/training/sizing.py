@@ -55,7 +55,7 @@ def sized(settings: Settings, means: Means) -> dict[str, Any]:
         "n_hidden": width,
         "n_layers": depth,
         "train_batch_size": int(16 * 2 ** min(doublings, 3)),
-        "augment": [] if epochs < 5 else _LIGHT if epochs < 30 else _HEAVY,
+        "augment": [] if epochs < 5 else _LIGHT if epochs < 100 else _HEAVY,
         "validation_step": max(1, round(epochs / _VALIDATIONS)),
     }
     return {name: value for name, value in values.items() if name not in given}

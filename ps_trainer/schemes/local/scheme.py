@@ -225,9 +225,7 @@ class Local:
         guess = plan.starts[tf.minimum(turn + plan.abreast, tf.size(plan.starts, tf.int64) - 1)]
         rest = plan.batches[(step + 1) * devices : plan.starts[turn + 1] * devices]
         later = tf.concat([rest, plan.batches[guess * devices :][:devices]], 0)
-        gradient, rate = (
-            stepper.gradient(self.rule.buckets, copy.weights(), plan.epoch, own, later),
-            plan.rates[step * devices],
-        )
+        gradient = stepper.gradient(self.rule.buckets, copy.weights(), plan.epoch, own, later)
+        rate = plan.rates[step * devices]
         update = partial(copy.model.apply_everywhere, lambda bucket: gradient.parts[bucket.number], gradient.norm, rate)
         return gradient.report([when(gradient.finite, update)], rate=rate)
