@@ -1,4 +1,4 @@
-"""Tries the local scheme's rules quickly: the product's own rounds, with workers that run one after another in one process.
+"""Tries the local scheme's rules quickly: its own rounds, with workers that follow one another in one process.
 
     python benchmarks/simulate.py mboshi 6 n_hidden=80 n_layers=4 epochs=12 local_steps=16
 
