@@ -2,8 +2,6 @@
 
 import argparse
 import statistics
-import subprocess
-import sys
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -28,12 +26,11 @@ commit = parser.parse_args().commit
 
 
 def epoch_seconds(rate: str | None, epochs: int, flags: list[str], folder: Path) -> dict[str, list[float]]:
-    source = subprocess.check_output(["git", "archive", commit], cwd=harness.ROOT)
-    subprocess.run(["tar", "--extract", "--directory", folder], input=source, check=True)
+    harness.unpack(commit, folder)
     with ExitStack() as clusters:
         contenders = {}
         for name, checkout in (("then", folder), ("now", harness.ROOT)):
-            program = ["env", f"PYTHONPATH={checkout}", sys.executable, "-P", "-m", "ps_trainer"]
+            program = harness.program_in(checkout)
             command = [*program, "train", *harness.speed_flags(folder / name, epochs), *flags]
             if rate:
                 contenders[name] = Contender(role_commands(clusters.enter_context(shaped_cluster(1, 2, rate)), command))

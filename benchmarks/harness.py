@@ -56,6 +56,15 @@ def stored(name: str, measure: Callable[[Path], Any]) -> Any:
     return json.loads(path.read_text())
 
 
+def unpack(commit: str, folder: Path) -> None:
+    source = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "--extract", "--directory", folder], input=source, check=True)
+
+
+def program_in(checkout: Path) -> list[str]:
+    return ["env", f"PYTHONPATH={checkout}", sys.executable, "-P", "-m", "ps_trainer"]
+
+
 def on_cores(cores: Sequence[int], command: Sequence[object]) -> list[object]:
     return ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
 

@@ -8,7 +8,6 @@ import plots
 from ps_trainer.config.settings import Settings
 from ps_trainer.schemes import auto
 from ps_trainer.schemes.cost_model import Costs
-from ps_trainer.schemes.local import rounds
 
 GIGABIT = 0.94e9 / 8  # after the packets' headers
 EPOCH_BATCHES = 17_500  # 1,000 hours, in batches of 16 clips of 13 s
@@ -38,11 +37,7 @@ def shares(costs: Costs) -> dict[str, float]:
 
 def local_from_the_start(costs: Costs, epochs: int = 30) -> float:
     """With the short rounds of the run's beginning."""
-    most, done, taken = auto.shortest_good_round(costs), 0, 0.0
-    while done < epochs * costs.epoch_steps:
-        steps = rounds.longest_round(done, costs.workers, most)
-        done, taken = done + steps, taken + steps / costs.local(steps)
-    return done / taken
+    return replace(costs, run_steps=epochs * costs.epoch_steps).local_from_the_start(auto.shortest_good_round(costs))
 
 
 # Workers, GPUs on each, ps tasks, and a link's bytes a second. gRPC is taken to get 20 Gbit/s out of InfiniBand.

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import harness
-from hosts import PORT, role_commands, shaped_cluster, shaped_hosts
-from peer_batches import PEER_EPOCH_LINE, PEERS, peer_arguments, torch_name
+from hosts import role_commands, shaped_cluster
+from peer_batches import PEER_EPOCH_LINE, PEERS, ddp_epoch_seconds, peer_arguments, torch_name
 from turns import OUR_START_LINE, Contender, take_turns
 
 from ps_trainer.cluster.spec import Role
@@ -52,15 +52,7 @@ def ours_and_ideal(folder: Path) -> dict[str, Any]:
 
 def ddp(folder: Path) -> dict[str, Any]:
     command = [torch_python, PEERS / "pytorch_deepspeech.py", *peer_arguments(folder, epochs=2)]
-    with shaped_hosts(2, RATE) as hosts:
-        group = ["WORLD_SIZE=2", f"MASTER_ADDR={hosts[0].address}", f"MASTER_PORT={PORT}", "GLOO_SOCKET_IFNAME=eth0"]
-        commands = [
-            host.command(harness.on_cores([CORES[rank]], ["env", *group, f"RANK={rank}", *command]))
-            for rank, host in enumerate(hosts)
-        ]
-        with Contender(commands, PEER_EPOCH_LINE) as peer:
-            peer.run_until(lines=2)
-    return {"seconds": peer.epoch_seconds[0]}
+    return {"seconds": ddp_epoch_seconds(command, RATE, epochs=2)[0]}
 
 
 def stock(folder: Path) -> dict[str, Any]:

@@ -7,7 +7,6 @@ each cluster is run once for each seed, and its error is looked up on the one pr
 import argparse
 import queue
 import statistics
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -19,9 +18,7 @@ import harness
 import numpy as np
 import plots
 import scaling_runs as runs
-from hosts import PORT, shaped_hosts
-from peer_batches import PEER_EPOCH_LINE, PEERS, peer_arguments
-from turns import Contender
+from peer_batches import PEERS, ddp_epoch_seconds, peer_arguments
 
 from ps_trainer.config.settings import Settings
 from ps_trainer.processes import usable_cores
@@ -66,9 +63,8 @@ def alone(share: float, seed: int, folder: Path) -> dict[str, Any]:
 
 
 def before_muon(folder: Path) -> dict[str, Any]:
-    source = subprocess.check_output(["git", "archive", BEFORE_MUON], cwd=harness.ROOT)
-    subprocess.run(["tar", "--extract", "--directory", folder], input=source, check=True)
-    program = ["env", f"PYTHONPATH={folder}", sys.executable, "-P", "-m", "ps_trainer"]
+    harness.unpack(BEFORE_MUON, folder)
+    program = harness.program_in(folder)
     return on_a_free_core([*program, *runs.train_command(corpus, folder, [], "an4")], folder)
 
 
@@ -107,15 +103,7 @@ def modelled(workers: int, seed: int, *, scheme: str = "local", epochs: int | No
 def ddp_epoch(folder: Path) -> float:
     batches = peer_arguments(folder, 3, corpus, model="glu", **shape)
     command = [arguments.torch_python, PEERS / "pytorch_glu.py", *batches, shape["n_layers"]]
-    with shaped_hosts(2, runs.RATE) as hosts:
-        group = ["WORLD_SIZE=2", f"MASTER_ADDR={hosts[0].address}", f"MASTER_PORT={PORT}", "GLOO_SOCKET_IFNAME=eth0"]
-        commands = [
-            host.command(harness.on_cores([CORES[rank]], ["env", *group, f"RANK={rank}", *command]))
-            for rank, host in enumerate(hosts)
-        ]
-        with Contender(commands, PEER_EPOCH_LINE) as peer:
-            peer.run_until(lines=3)
-    return statistics.mean(peer.epoch_seconds)
+    return statistics.mean(ddp_epoch_seconds(command, runs.RATE, epochs=3))
 
 
 def mean(some: list[Any], name: str) -> float:

@@ -6,7 +6,7 @@ Usage: pytorch_conv.py BATCHES.npz N_HIDDEN CLASSES N_LAYERS KERNEL_SIZE FRAME_S
 import sys
 
 import torch
-from pytorch_deepspeech import read_epochs
+from pytorch_training import train
 from torch import nn
 
 BANDS = 40
@@ -36,29 +36,12 @@ class Conv(nn.Module):
         after = self.stride + -len(features) % self.stride
         padded = nn.functional.pad(features.transpose(0, 1), (0, 0, self.stride, after))
         hidden = self.input(padded.flatten(1).unfold(1, 3 * self.stride * BANDS, self.stride * BANDS))
-        inside = (torch.arange(hidden.shape[1]) < lengths[:, None])[..., None].float()
+        inside = (self.stride * torch.arange(hidden.shape[1]) < lengths[:, None])[..., None].float()
         for block in self.blocks:
             hidden = block(hidden, inside)
         return self.output(hidden).transpose(0, 1)
 
 
-def main(path, width, classes, blocks, kernel, stride, dropout):
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)  # as TensorFlow does
-    model = Conv(width, classes, blocks, kernel, stride, dropout)
-    optimiser = torch.optim.Adam(model.parameters(), fused=True)
-    for batches in read_epochs(path):
-        for features, lengths, labels in batches:
-            lengths = (lengths + stride - 1) // stride
-            scores = model(features, lengths).log_softmax(2)
-            loss = nn.functional.ctc_loss(
-                scores, labels.clamp(min=0), lengths, (labels >= 0).sum(1), blank=classes - 1, reduction="sum"
-            )
-            optimiser.zero_grad()
-            (loss / len(lengths)).backward()
-            optimiser.step()
-        print("Finished an epoch", flush=True)
-
-
 if __name__ == "__main__":
-    main(sys.argv[1], *map(int, sys.argv[2:7]), float(sys.argv[7]))
+    conv = Conv(*map(int, sys.argv[2:7]), float(sys.argv[7]))
+    train(conv, sys.argv[1], conv.stride)

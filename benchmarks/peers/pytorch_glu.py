@@ -4,11 +4,10 @@ Its optimiser is fused Adam, which takes less time for a step than Muon.
 Usage: pytorch_glu.py BATCHES.npz N_HIDDEN CLASSES N_LAYERS
 """
 
-import os
 import sys
 
 import torch
-from pytorch_deepspeech import read_epochs
+from pytorch_training import train
 from torch import nn
 
 BANDS, HOP, KERNEL, STRIDE = 40, 4, 9, 2
@@ -48,28 +47,5 @@ class Glu(nn.Module):
         return self.output(normalised(hidden)).reshape(len(lengths), -1, self.classes).transpose(0, 1)
 
 
-def main(path, width, classes, blocks):
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)  # as TensorFlow does
-    torch.distributed.init_process_group("gloo")
-    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    # Small buckets let it send the last layers' gradients while it computes the first's.
-    model = nn.parallel.DistributedDataParallel(
-        Glu(width, classes, blocks), bucket_cap_mb=0.25, gradient_as_bucket_view=True
-    )
-    optimiser = torch.optim.Adam(model.parameters(), fused=True)
-    for batches in read_epochs(path):
-        for features, lengths, labels in batches[rank : len(batches) // ranks * ranks : ranks]:
-            scores, frames = model(features, lengths).log_softmax(2), (lengths + STRIDE - 1) // STRIDE
-            loss = nn.functional.ctc_loss(
-                scores, labels.clamp(min=0), frames, (labels >= 0).sum(1), blank=classes - 1, reduction="sum"
-            )
-            optimiser.zero_grad()
-            (loss / len(lengths)).backward()
-            optimiser.step()
-        if rank == 0:
-            print("Finished an epoch", flush=True)
-
-
 if __name__ == "__main__":
-    main(sys.argv[1], *map(int, sys.argv[2:5]))
+    train(Glu(*map(int, sys.argv[2:5])), sys.argv[1], STRIDE, bucket_megabytes=0.25)
