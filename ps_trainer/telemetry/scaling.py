@@ -1,7 +1,7 @@
 """How much sooner several workers reach the error of one process, if communication costs them nothing.
 
-Some steps of a run cannot be shared, because each needs the result of the one before. In the runs of
-docs/benchmarks.md their number grows with about the root of the run's length.
+Some steps of a run cannot be shared, because each needs the result of the one before. Their number is assumed
+to grow with the root of the run's length. The factors are rough fits to the short trials in docs/benchmarks.md.
 """
 
 import math
