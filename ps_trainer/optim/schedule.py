@@ -24,15 +24,20 @@ class Schedule:
         spent, left = self.clock()
         return spent / (spent + left) if left > 0 else 1.0
 
-    def rate(self, epoch: int, batch: int, growth: float = 1.0) -> float:
-        """The `growth` is a scheme's, for its number of workers. The rate takes it on over the warm-up."""
+    def rate(self, epoch: int, batch: int, growth: float = 1.0, least_warmup: float = 0.0) -> float:
+        """The `growth` is a scheme's, for its number of workers. The rate takes it on over the warm-up.
+
+        A scheme may draw the warm-up out to `least_warmup` batches, as far as the run has room for that.
+        """
         settings, of_time, epochs = self._settings, self.share_of_time, epoch + batch / self._batches
         share = max(of_time, epochs / (settings.total_epochs or math.inf))
         warmed = of_time / _MOST_WARMUP_SHARE
+        drawn_out = (epochs * self._batches + 1) / least_warmup if least_warmup else 1.0
+        most = min(1.0, max(drawn_out, share / (1 - _DECAY_SHARE)))
         rate = settings.learning_rate * self.plateau_factor
-        rate *= 1 + (growth - 1) * min(1.0, max(warmed, epochs / max(1.0, settings.warmup_epochs)))
+        rate *= 1 + (growth - 1) * min(most, max(warmed, epochs / max(1.0, settings.warmup_epochs)))
         if settings.warmup_epochs:
-            rate *= min(1.0, max(warmed, (epochs + 1 / self._batches) / settings.warmup_epochs))
+            rate *= min(most, max(warmed, (epochs + 1 / self._batches) / settings.warmup_epochs))
         match settings.lr_schedule:
             case "cosine":
                 return rate * (1 + math.cos(math.pi * share)) / 2

@@ -13,6 +13,7 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.engine.backend import SingleProcessBackend
 from ps_trainer.engine.buckets import Buckets
 from ps_trainer.engine.parameters import Parameters
+from ps_trainer.optim.schedule import Schedule
 from ps_trainer.schemes.batch_queue import BatchQueue
 from ps_trainer.schemes.local import chief_copy, rounds
 from ps_trainer.schemes.local.outer import OuterStore
@@ -159,6 +160,15 @@ def test_muon_takes_a_higher_rate_and_less_outer_momentum(workers, expected):
     tuning = RoundTuning(Settings(optimizer="muon"), workers)
     found = tuning.momentum, tuning.inner_momentum(0.85), tuning.rate_share * tuning.rate_growth
     assert found == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(("workers", "epochs", "expected"), [(2, 74, 1), (12, 74, 3.7), (12, 5, 1.5)])
+def test_many_workers_warm_up_over_enough_steps_of_their_own(workers, epochs, expected):
+    """Twelve workers that reached their rate within one epoch of 536 batches had learnt nothing by the tenth."""
+    settings = Settings(optimizer="muon", learning_rate=1, warmup_epochs=1, epochs=epochs)
+    tuning, schedule = RoundTuning(settings, workers), Schedule(settings, 536)
+    rates = [schedule.rate(0, at, tuning.rate_growth, tuning.least_warmup_steps * workers) for at in range(5 * 536)]
+    assert rates == sorted(rates) and rates.index(tuning.rate_growth) / 536 == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize(("most", "overlapped"), [(None, 3), (1, 1)])

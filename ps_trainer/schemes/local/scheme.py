@@ -130,7 +130,8 @@ class Local:
         ends = [pulling * workers, steps - pushing * workers, steps]
         starts = list(range(steps + 1)) if slow else rounds.turn_starts(ends, workers)
         phase_ends = np.searchsorted(starts, ends)
-        rates = [self._stepper.schedule.rate(epoch, number, self._tuning.rate_growth) for number in numbers]
+        warmup = self._tuning.least_warmup_steps * self._backend.workers * self._stepper.devices
+        rates = [self._stepper.schedule.rate(epoch, number, self._tuning.rate_growth, warmup) for number in numbers]
         plan = _Round(
             np.int64(self._round),
             np.int64(epoch),

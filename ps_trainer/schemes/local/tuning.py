@@ -14,6 +14,8 @@ _MOST_SCALED_WORKERS = 16  # a worker steps on one batch however many there are,
 _ADAMW_OUTER_MOMENTUM, _ADAMW_INNER_MOMENTUM, _ADAMW_RATE = 0.7, 0.4, 0.5
 # Muon's steps have a bounded size, so the workers can do it.
 _MUON_OUTER_MOMENTUM, _MORE_FOR_A_DOUBLING, _MUON_LEAST_INNER_MOMENTUM, _MUON_EXPONENT = 0.45, 0.05, 0.6, 0.62
+# Many workers get through an epoch in a few steps each, and a rate that rises so fast leaves a model unable to learn.
+_MUON_STEPS_TO_GROW_BY_ONE = 45
 
 
 class RoundTuning:
@@ -29,6 +31,7 @@ class RoundTuning:
             momentum, self.rate_share = _ADAMW_OUTER_MOMENTUM, _ADAMW_RATE
         self.momentum = momentum if settings.outer_momentum is None else settings.outer_momentum
         self.rate_growth = float(self._workers**exponent)  # over the warm-up, from `rate_share` of the rate
+        self.least_warmup_steps = self._is_muon * _MUON_STEPS_TO_GROW_BY_ONE * (self.rate_growth - 1)  # of each worker
 
     def inner_momentum(self, own: float) -> float:
         if not self.momentum:
