@@ -12,10 +12,15 @@ from ps_trainer.tasks.base import ParameterGroup
 
 class UpdateRule:
     def __init__(
-        self, settings: Settings, buckets: Buckets, batches: int = 1, momentum: Callable[[float], float] = float
+        self,
+        settings: Settings,
+        buckets: Buckets,
+        batches: int = 1,
+        momentum: Callable[[float], float] = float,
+        decay_share: float = 1.0,
     ) -> None:
-        """A scheme says how many workers' `batches` an update stands for, and what `momentum` it leaves of any."""
-        self.buckets, self._settings = buckets, settings
+        """A scheme says how many workers' `batches` an update stands for, and what it leaves of momentum and decay."""
+        self.buckets, self._settings, self._decay_share = buckets, settings, decay_share
         self.scheme_values: dict[str, float] = {}  # a scheme's own hyperparameters, to be logged with the rest
         self.optimisers = {
             group: optimiser.retuned(momentum(optimiser.momentum), batches)
@@ -53,4 +58,4 @@ class UpdateRule:
         return values | self.scheme_values
 
     def _decay(self, group: ParameterGroup) -> float:
-        return self._settings.weight_decay if group.weight_decay is None else group.weight_decay
+        return self._decay_share * (self._settings.weight_decay if group.weight_decay is None else group.weight_decay)

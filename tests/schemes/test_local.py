@@ -160,6 +160,7 @@ def test_muon_takes_a_higher_rate_and_less_outer_momentum(workers, expected):
     tuning = RoundTuning(Settings(optimizer="muon"), workers)
     found = tuning.momentum, tuning.inner_momentum(0.85), tuning.rate_share * tuning.rate_growth
     assert found == pytest.approx(expected, abs=0.01)
+    assert tuning.decay_share * tuning.rate_growth == pytest.approx(1)  # a step shrinks the weights as in one process
 
 
 @pytest.mark.parametrize(("workers", "epochs", "expected"), [(2, 74, 1), (12, 74, 3.7), (12, 5, 1.5)])

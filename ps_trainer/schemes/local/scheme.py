@@ -66,7 +66,7 @@ class Local:
         self._stepper, self._backend = stepper, stepper.backend
         settings, workers, buckets = stepper.settings, stepper.backend.workers, stepper.buckets(streamed=False)
         self._tuning = RoundTuning(settings, workers)
-        self.rule = UpdateRule(settings, buckets, batches=workers, momentum=self._tuning.inner_momentum)
+        self.rule = UpdateRule(settings, buckets, workers, self._tuning.inner_momentum, self._tuning.decay_share)
         self.rule.scheme_values["outer_momentum"] = self._tuning.momentum
         self._store = OuterStore(self._backend, buckets, settings.local_bits)
         self._chief_copy = ChiefCopy(buckets, self._store, self._tuning.momentum, start)

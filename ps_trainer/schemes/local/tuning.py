@@ -32,6 +32,8 @@ class RoundTuning:
         self.momentum = momentum if settings.outer_momentum is None else settings.outer_momentum
         self.rate_growth = float(self._workers**exponent)  # over the warm-up, from `rate_share` of the rate
         self.least_warmup_steps = self._is_muon * _MUON_STEPS_TO_GROW_BY_ONE * (self.rate_growth - 1)  # of each worker
+        # Decay holds the weights small, and so keeps Muon's steps large beside them. At the grown rate, that is noise.
+        self.decay_share = 1 / self.rate_growth if self._is_muon else 1.0
 
     def inner_momentum(self, own: float) -> float:
         if not self.momentum:
