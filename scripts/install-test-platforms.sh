@@ -36,3 +36,11 @@ if [ ! -e .clients/installed ]; then
   done
   touch .clients/installed
 fi
+
+# transformers is the reference for pretrained models. Its own environment keeps PyTorch out of the product's.
+if [ ! -e .clients/transformers/installed ]; then
+  python3 -m venv --clear .clients/transformers
+  .clients/transformers/bin/python -m pip install --quiet --no-compile --disable-pip-version-check \
+    torch==2.13.0 transformers==5.27.1 peft
+  touch .clients/transformers/installed
+fi

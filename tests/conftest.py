@@ -50,7 +50,7 @@ def pytest_configure(config):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    needs_a_program = item.path.parent.name == "platforms" or item.path.name == "test_clients.py"
+    needs_a_program = item.path.parent.name == "platforms" or item.path.name in ("test_clients.py", "test_reference.py")
     if (
         report.skipped
         and item.config.getoption("--all-platforms")

@@ -10,6 +10,7 @@ from ps_trainer.config.settings import DataSettings, SchemeSettings
 from ps_trainer.data.audio import load_audio
 from ps_trainer.data.manifest import read_manifests
 from tests.processes import events, summary
+from tests.tasks.pretrained import models
 
 RECIPES = Path(__file__).parents[1] / "cluster_configs/recipes"
 CLIPS, SPEAKERS = 6, 2
@@ -87,6 +88,8 @@ def test_a_recipe_trains(processes, speech, tmp_path, name):
     dev = LAYOUTS.get(name, deepspeech)(tmp_path / "later", later)
     few = ["--epochs=3", "--validation_step=1", "--utterances_per_speaker=3", "--max_to_keep=1", "--precision=float32"]
     files = [f"--train_files={corpus}", f"--dev_files={dev}", "--checkpoint_dir=run"]
+    if name == "finetune":
+        files.append(f"--pretrained={models.save(tmp_path / 'model', 'base')}")
     processes.run("train", f"--config={RECIPES / name}.yaml", *files, *few, "--learning_rate=0.0001")
     result = summary(tmp_path / "run")
     assert (result["samples"], result["discarded_steps"], result["skipped"]) == (3 * CLIPS, 0, [])

@@ -18,6 +18,7 @@ from ps_trainer.data.audio import Floats
 from ps_trainer.errors import BadInput, Failure
 from ps_trainer.files import PARTIAL_SUFFIX, atomic_write, names_in
 from ps_trainer.storage.paths import Location
+from ps_trainer.telemetry.scores import Scores
 from ps_trainer.terminal import console
 
 _NAME = re.compile(r"step-(\d+)\.npz")
@@ -39,6 +40,7 @@ class ChosenWeights(NamedTuple):
     why: str
     averaged: tuple[int, ...] = ()  # the epochs, if the weights are a mean
     lost: int | None = None  # a better epoch, whose checkpoint is gone
+    dev: Scores | None = None  # where they were chosen by those
 
     def __str__(self) -> str:
         return f"{self.checkpoint.path.name} ({self.checkpoint.state.progress.place}), {self.why}"

@@ -32,7 +32,7 @@ class Chooser:
         """Scores on the dev set the checkpoints that are from before it."""
         if self._dev:
             earlier = [epoch.epoch for epoch in self.state.history if epoch.dev_digest != self._dev.digest]
-            self._score([epoch for epoch in earlier if epoch in self._checkpoints.by_epoch], self._dev)
+            self._score([epoch for epoch in (0, *earlier) if epoch in self._checkpoints.by_epoch], self._dev)
 
     def choose(self, which: str | int) -> ChosenWeights:
         """`which` is auto, best, last, or an epoch."""
@@ -52,9 +52,10 @@ class Chooser:
         if isinstance(which, str):
             return self._last("as asked")
         if not (checkpoint := self._checkpoints.by_epoch.get(which)):
+            kept = _listed([epoch for epoch in self._checkpoints.by_epoch if epoch])
             raise BadInput(
                 f"There is no checkpoint of epoch {which} in {self._checkpoints.folder}. "
-                f"The epochs that --use_epoch can name are: {_listed(list(self._checkpoints.by_epoch)) or 'none'}."
+                f"The epochs that --use_epoch can name are: {kept or 'none'}."
             )
         return ChosenWeights(checkpoint, self._checkpoints.weights(checkpoint), "as asked")
 
@@ -80,7 +81,7 @@ class Chooser:
             return self._last(f"since {'it has' if state.dev_sets else 'there are'} no dev scores to choose by")
         best, parts = kept[ranked[0]], ranked[: state.average_best]
         why, lost = self._account(best, scores)
-        choice = ChosenWeights(best, {}, why, lost=lost)
+        choice = ChosenWeights(best, {}, why, lost=lost, dev=scores[ranked[0]])
         if len(parts) > 1:
             choice = self._mean_if_no_worse(choice, parts, scores[ranked[0]])
         return choice._replace(weights=self._mean(choice.averaged or ranked[:1]))  # read last, to spare memory
@@ -94,7 +95,7 @@ class Chooser:
         if rank(means, self.state.best_by) > rank(scores, self.state.best_by):
             return alone._replace(why=f"{alone.why}; alone, since its mean with {others}, had {describe_scores(means)}")
         why = f"{alone.why}; averaged with {others}, to {describe_scores(means)}"
-        return alone._replace(why=why, averaged=tuple(parts))
+        return alone._replace(why=why, averaged=tuple(parts), dev=means)
 
     def _account(self, best: Checkpoint, scores: dict[int, Scores]) -> tuple[str, int | None]:
         """Why it was chosen, and the epoch that would have been if it were still there."""
@@ -107,6 +108,8 @@ class Chooser:
         if by_loss and state.best_by != "loss":
             why += f", as none has a {label} below {UNINFORMATIVE_RATE:.0%}"
         why += f": {describe_scores(scores[epoch])}"
+        if not epoch:
+            why += "; these are the starting weights, which training did not improve"
         if first != epoch:
             why += f"; epoch {first} was better, with {describe_scores(scores[first])}, but its checkpoint is gone"
         if (last := max(self._checkpoints.by_epoch)) not in scores:

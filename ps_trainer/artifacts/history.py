@@ -21,7 +21,7 @@ _DAMAGED = (ValueError, KeyError, TypeError, RecursionError)
 def read_run(folder: Location) -> Run:
     status = read_status(folder)
     is_over = not status.alive and status.status != "dead"
-    return Run(str(folder), status, _read_summary(folder) if is_over else None, list(read_events(folder)))
+    return Run(str(folder), status, read_summary(folder) if is_over else None, list(read_events(folder)))
 
 
 def settings_last_trained_with(folder: Location) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def settings_last_trained_with(folder: Location) -> dict[str, Any]:
 
 
 def read_status(folder: Location) -> Status:
-    status, summary = _read_status_file(folder), _read_summary(folder)
+    status, summary = _read_status_file(folder), read_summary(folder)
     if summary and (status is None or summary.time >= status.time):
         return _ended(status or Status(time=summary.time), summary)
     if status is None:
@@ -70,7 +70,7 @@ def _read_status_file(folder: Location) -> Status | None:
     return None
 
 
-def _read_summary(folder: Location) -> Summary | None:
+def read_summary(folder: Location) -> Summary | None:
     try:
         return Summary.model_validate(_versioned(folder / SUMMARY, FORMAT_VERSION))
     except ABSENT:

@@ -50,7 +50,8 @@ class Progress(BaseModel):
 
     @property
     def ends_epoch(self) -> bool:
-        return self.epochs > 0 and self.batch == 0
+        """Pretrained weights are saved before the first step, as epoch 0."""
+        return self.batch == 0 and (self.epochs > 0 or not self.steps)
 
     @property
     def place(self) -> str:

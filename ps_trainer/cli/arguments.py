@@ -31,7 +31,8 @@ class CommandOptions(Group):
         None, description="The lowest cosine similarity that counts as the same speaker. Defaults to the export's."
     )
     format: ExportFormat = Field(
-        "savedmodel", description="Also write a file for LiteRT (tflite) or for DeepSpeech's clients (deepspeech)."
+        "savedmodel",
+        description="Also write the model for LiteRT (tflite), DeepSpeech's clients, ONNX or transformers.",
     )
 
 

@@ -51,8 +51,10 @@ def check_data(arguments: Arguments) -> None:
 
 
 def _sets_of(settings: Settings) -> Sets:
-    """Only the user's own code, a model's own settings, or an alphabet that a checkpoint holds, needs TensorFlow."""
-    needs_the_model = ":" in settings.model or settings.model_settings or settings.load_checkpoint_dir
+    """Only the user's own code, a model's own settings, a checkpoint or a pretrained model needs TensorFlow."""
+    needs_the_model = (
+        ":" in settings.model or settings.model_settings or settings.load_checkpoint_dir or settings.pretrained
+    )
     if settings.task in _OUR_SETS and not needs_the_model:
         return _OUR_SETS[settings.task](settings)
     start_tensorflow(gpus=False)

@@ -36,13 +36,13 @@ def only_finishes(settings: Settings) -> bool:
 
 def finish(settings: Settings, *, export_format: ExportFormat | None = None, as_json: bool = False) -> int:
     """Exports, tests and runs --one_shot_infer, as far as the settings ask for them."""
-    if not (folder := settings.load_checkpoint_dir or settings.checkpoint_dir):
+    if not (folder := settings.load_checkpoint_dir or settings.checkpoint_dir) and not settings.pretrained:
         raise BadInput("Missing --checkpoint_dir. See --help.")
     checks.check_for_test_and_export(settings)
     has_test = settings.test and bool(settings.test_files)
     if has_test or settings.dev_files:
         checks.check_writable_folder("--cache_dir", settings.cache_dir)
-    if not any(map(Checkpoints.may_be_in, filter(None, (folder, settings.checkpoint_dir)))):
+    if folder and not any(map(Checkpoints.may_be_in, filter(None, (folder, settings.checkpoint_dir)))):
         raise Checkpoints(folder).refusal()
     start_tensorflow()
     from ps_trainer.training.finaliser import Finaliser, plan_export

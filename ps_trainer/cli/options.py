@@ -18,6 +18,7 @@ _PLACEHOLDERS_BY_LAST_WORD = {
     "host": "HOST:PORT",
     "hosts": "HOST:PORT,...",
     "limit": "TIME",
+    "pretrained": "NAME|DIR",
 }
 _PLACEHOLDERS_BY_TYPE = {bool: "", int: "N", float: "X", dict: "KEY=VALUE,...", list: "NAME,...", str: "TEXT"}
 

@@ -15,6 +15,7 @@ from ps_trainer.tf_setup import start_tensorflow
 
 if TYPE_CHECKING:
     from ps_trainer.tasks.asr.recogniser import Recogniser
+    from ps_trainer.tasks.pretrained.whisper_recogniser import WhisperRecogniser
 
 
 def transcribe(arguments: Arguments) -> int:
@@ -39,7 +40,7 @@ def transcribe(arguments: Arguments) -> int:
 
 
 @contextmanager
-def open_recogniser(settings: Settings) -> Iterator["Recogniser"]:
+def open_recogniser(settings: Settings) -> Iterator["Recogniser | WhisperRecogniser"]:
     """It decodes as the export says, unless the settings say otherwise."""
     folder = settings.export_dir
     assert folder
@@ -48,9 +49,16 @@ def open_recogniser(settings: Settings) -> Iterator["Recogniser"]:
     if decoder and "lm_binary_path" not in settings.model_fields_set:
         path = folder / decoder["lm_binary_path"]
         settings = Settings.model_validate({**decoder, **settings.given(), "lm_binary_path": path})
+    if (is_whisper := description.get("model") == "whisper") and settings.lm_binary_path:
+        raise BadInput("--lm_binary_path is for CTC models, and this export is of Whisper. Leave it out.")
     checks.check_language_model(settings.lm_binary_path)
     start_tensorflow()
     from ps_trainer.tasks.asr.recogniser import Recogniser
+    from ps_trainer.tasks.pretrained.whisper_recogniser import WhisperRecogniser
 
-    with exports.on_this_disk(folder) as local, closing(Recogniser(local, settings, mean_clip_seconds)) as recogniser:
-        yield recogniser
+    with exports.on_this_disk(folder) as local:
+        if is_whisper:
+            yield WhisperRecogniser(local)
+        else:
+            with closing(Recogniser(local, settings, mean_clip_seconds)) as recogniser:
+                yield recogniser

@@ -1,6 +1,5 @@
 """Checks that a role makes before it starts, so that no mistake waits for the end of training."""
 
-import math
 import os
 import secrets
 from collections.abc import Collection, Iterable
@@ -21,8 +20,11 @@ def check_for_worker(settings: Settings) -> None:
         check_files("--alphabet_config_path", [settings.alphabet_config_path])
     check_writable_folder("--cache_dir", settings.cache_dir)
     check_writable_folder("--profile_dir", settings.profile_dir)
-    if settings.auto_size and settings.model != "glu":
-        raise BadInput(f"--auto_size chooses the size of --model glu, not of {settings.model}. Give --noauto_size.")
+    if settings.auto_size and settings.model != "glu" and not settings.pretrained:
+        raise BadInput(
+            f"--auto_size is for --model glu or a --pretrained model, not for {settings.model}. "
+            "Name one of those, or give --noauto_size."
+        )
     has_no_total = settings.more_epochs or not settings.total_epochs
     if has_no_total and any(augmentations.parse(form).moves_over_the_run for form in settings.augment):
         fix = "Give --epochs for --more_epochs" if settings.more_epochs else "Give --epochs too, or use one value"
@@ -47,7 +49,7 @@ def check_for_chief(settings: Settings) -> None:
         if getattr(settings, name) and not (settings.dev_files and settings.validation_step):
             lacking = "a --validation_step above 0" if settings.dev_files else "--dev_files"
             raise BadInput(f"--{name} watches the dev loss, and there would be none. Give {lacking}, or --no{name}.")
-    if settings.use_epoch and not settings.more_epochs and settings.use_epoch > (settings.total_epochs or math.inf):
+    if settings.use_epoch and not settings.more_epochs and settings.use_epoch > settings.epoch_limit:
         raise BadInput(f"--use_epoch {settings.use_epoch} is past the run's {settings.epochs} --epochs. Lower it.")
 
 

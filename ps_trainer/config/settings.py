@@ -4,6 +4,7 @@ A description that starts with a name and a colon applies only to that task, mod
 """
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable
@@ -101,10 +102,11 @@ Paths = Annotated[list[Stored], BeforeValidator(_split_commas)]
 CommaList = Annotated[list[str], BeforeValidator(_split_commas)]
 Duration = Annotated[float, Field(gt=0), BeforeValidator(durations.seconds_in), PlainSerializer(durations.written, str)]
 Precision = Literal["float32", "bfloat16", "float16"]
-ExportFormat = Literal["savedmodel", "tflite", "deepspeech"]
+ExportFormat = Literal["savedmodel", "tflite", "deepspeech", "onnx", "transformers"]
 Options = TypeVar("Options", bound=BaseModel)
 
 LONGEST_RECORDING_SECONDS = 4 * 3600
+PRETRAINED_MODELS = ("wav2vec2", "whisper")
 _TASKS, _MODELS = ["asr", "speaker"], ["deepspeech", "bilstm", "conv", "glu", "ge2e"]
 _SHORT_FRAMES = {"feature_win_len": 25.0, "feature_win_step": 10.0}
 _DEFAULTS_BY_MODEL: dict[str, dict[str, float]] = {
@@ -165,11 +167,18 @@ class ModelSettings(Group):
         examples=_TASKS,
         description="asr (speech recognition), speaker (verification), or your own package.module:factory.",
     )
-    model: Annotated[str, _one_of(*_MODELS)] = Field(
+    model: Annotated[str, _one_of(*_MODELS, *PRETRAINED_MODELS)] = Field(
         "deepspeech",
         examples=_MODELS,
         description="deepspeech, bilstm, conv or glu; for speaker, ge2e or conv. Or your own package.module:factory.",
     )
+    pretrained: Annotated[str | None, BeforeValidator(_none_if_empty)] = Field(
+        None, description="Fine-tune this wav2vec 2.0 or Whisper model: its name on Hugging Face, or its folder."
+    )
+    tune: Literal["all", "lora"] = Field(
+        "all", description="pretrained: train the model's own weights, or only low-rank adapters beside them."
+    )
+    lora_rank: int = Field(16, ge=1, le=1024, description="pretrained: the rank of the adapters of --tune lora.")
     model_settings: Annotated[dict[str, JsonValue], BeforeValidator(split_pairs)] = Field(
         {}, description="Settings that the model or task declares itself, as name=value,name=value."
     )
@@ -202,7 +211,8 @@ class ModelSettings(Group):
         "keep", description="remove drops punctuation and noise tags, but keeps marks that are part of a word."
     )
     language: str | None = Field(
-        None, description="The transcripts' language code, such as tr, which selects its rules of letter case."
+        None,
+        description="The transcripts' language code, such as tr, for its letter case and for a pretrained model.",
     )
 
     def options(self, schema: type[Options]) -> Options:
@@ -238,7 +248,7 @@ class TrainingSettings(Group):
     )
     auto_size: bool = Field(
         False,
-        description="glu: choose its size, the batch and the augmentation from the corpus and the time.",
+        description="glu, pretrained: choose the batch, and glu's size and augmentation, from the corpus and the time.",
     )
     train_batch_size: int = Field(
         16, ge=1, description="Utterances per batch on each device. --task speaker counts speakers, default 64."
@@ -252,7 +262,9 @@ class TrainingSettings(Group):
     optimizer: Literal["adamw", "muon"] = Field(
         "adamw", description="muon trains the hidden layers' matrices with Muon, and the other weights with AdamW."
     )
-    learning_rate: float = Field(0.001, gt=0, description="The learning rate at the peak of the schedule.")
+    learning_rate: float = Field(
+        0.001, gt=0, description="The learning rate at the peak of the schedule. A pretrained model has its own."
+    )
     lr_schedule: Literal["constant", "cosine", "trapezoid"] = Field(
         "constant", description="cosine decays the rate to zero by the end. trapezoid holds it first, then lowers it."
     )
@@ -266,6 +278,15 @@ class TrainingSettings(Group):
     weight_decay: float = Field(0.0, ge=0, description="Decoupled weight decay, as in AdamW.")
     freeze: CommaList = Field(
         [], description="Layers or tensors that are not trained, separated by commas. * matches any text."
+    )
+    frozen_layers: int = Field(
+        0,
+        ge=0,
+        description="pretrained: do not train this many of the first transformer layers, or what is below them.",
+    )
+    recompute: bool = Field(
+        False,
+        description="pretrained: compute each layer again in the backward pass, which saves memory and costs time.",
     )
     accumulation_steps: int = Field(1, ge=1, le=64, description="Accumulate gradients over this many batches.")
     clip_norm: float = Field(0.0, ge=0, description="Clip the gradient to this global norm. 0 is no clipping.")
@@ -282,6 +303,10 @@ class TrainingSettings(Group):
     def total_epochs(self) -> int | None:
         """None if only the time ends the run."""
         return None if self.time_limit and "epochs" not in self.model_fields_set else self.epochs
+
+    @property
+    def epoch_limit(self) -> float:
+        return self.total_epochs or math.inf
 
 
 class StartSettings(Group):

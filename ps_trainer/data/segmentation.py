@@ -19,9 +19,11 @@ class Segment(NamedTuple):
     samples: Floats
 
 
-def split_at_pauses(blocks: Iterable[Floats], rate: int, utterance_seconds: float) -> Iterator[Segment]:
+def split_at_pauses(
+    blocks: Iterable[Floats], rate: int, utterance_seconds: float, longest_seconds: float = LONGEST_SECONDS
+) -> Iterator[Segment]:
     """A recording that is short enough to be one utterance stays whole. Silence gives no segment."""
-    held, offset, longest = np.zeros(0, np.float32), 0, round(LONGEST_SECONDS * rate)
+    held, offset, longest = np.zeros(0, np.float32), 0, round(longest_seconds * rate)
     for block in blocks:
         held = np.concatenate([held, block])
         while len(held) > longest:

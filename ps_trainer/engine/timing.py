@@ -13,7 +13,7 @@ from ps_trainer.engine.gradients import DeviceBatch, mean_gradient
 from ps_trainer.engine.parameters import Parameters
 from ps_trainer.tasks.base import Task, Weights, as_tensors, initial_weights
 
-_ENOUGH_SECONDS = 0.01
+_ENOUGH_SECONDS, _LONG_STEP_SECONDS = 0.01, 2.0
 
 
 def batch_frames(task: Task, corpus: Corpus) -> np.typing.NDArray[np.int64]:
@@ -42,6 +42,8 @@ def step_seconds(settings: Settings, task: Task, corpus: Corpus, hardware: Hardw
         start = perf_counter()
         tf.reshape(step(trained, frozen, tensors)[0], [-1])[-1].numpy()  # a GPU returns before it has finished
         times.append(perf_counter() - start)
+        if sum(times[1:]) > _LONG_STEP_SECONDS:
+            break
     return min(times) * (hardware.devices if hardware.kind == "CPU" else 1)  # logical CPUs share their cores
 
 

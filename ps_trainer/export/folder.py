@@ -19,17 +19,23 @@ from ps_trainer.artifacts.reading import ABSENT, whole_content
 from ps_trainer.artifacts.state import Arrays
 from ps_trainer.errors import BadInput, Failure, check_format_version
 from ps_trainer.files import PARTIAL_SUFFIX, is_file, write_json
+from ps_trainer.hub.base_model import STATE_KEY
 from ps_trainer.storage.paths import Location, ObjectPath
 from ps_trainer.terminal import console
 
 FORMAT_VERSION = 1
-TFLITE_FILE = "model.tflite"
+TFLITE_FILE, ONNX_FILE, ONNX_TOKENS_FILE, TRANSFORMERS_FOLDER = (
+    "model.tflite",
+    "model.onnx",
+    "tokens.txt",
+    "transformers",
+)
 MOST_EMBEDDED_BYTES = 2**31 - 2**20  # of weights in a format that is one flatbuffer or protocol buffer
 
 _DESCRIPTION, _UNFINISHED = "export.json", ".unfinished-export.json"
 _IN_EVERY_EXPORT = ("saved_model.pb", "fingerprint.pb", "variables/variables.index")
 _SAVED_MODEL_FILE = re.compile(r"(saved_model|fingerprint)\.pb|(variables|assets)/\w[\w.-]*")
-_OUR_FILE = re.compile(r"(variables/|assets/)?\w[\w.+ -]*")
+_OUR_FILE = re.compile(r"(variables/|assets/|transformers/)?\w[\w.+ -]*")
 
 
 def provenance(choice: ChosenWeights) -> dict[str, Any]:
@@ -43,6 +49,7 @@ def write_export(folder: Location, choice: ChosenWeights, save: Callable[[Arrays
     state, earlier = choice.checkpoint.state, earlier_export(folder)
     _check_it_is_not_the_only_copy(folder, earlier, choice)
     description = {"format_version": FORMAT_VERSION, **state.model, **state.task, "checkpoint": provenance(choice)}
+    description.pop(STATE_KEY, None)  # megabytes, which only training needs
     description["weights_checksum"] = weights_checksum(choice.weights)
     seconds, clips = state.progress.audio_seconds, state.progress.samples
     description["mean_clip_seconds"] = round(seconds / clips, 3) if clips else None

@@ -1,10 +1,12 @@
 """How the chief talks to a ps or worker outside training.
 
-Each of those tasks holds two string variables, reached through its TensorFlow port. It posts its status in one, and
-the chief posts heartbeats in the other.
+Each of those tasks holds string variables, reached through its TensorFlow port. It posts its status in one, and the
+chief posts heartbeats in another. In a third, the chief briefs a worker once on what only it can know.
 """
 
+import json
 import secrets
+import zlib
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -18,6 +20,7 @@ from ps_trainer.telemetry.cpu_load import Load
 
 THIS_PROCESS = secrets.token_hex(8)  # each role's process imports this module for itself
 _DEADLINE_MS = 4000
+_BRIEFING = "ps_trainer_Briefing"
 
 
 class PeerStatus(BaseModel):
@@ -63,10 +66,11 @@ class ControlChannel:
 
     def __init__(self, role: Role, target: str) -> None:
         graph, task = tf.Graph(), f"/job:{role.job}/task:{role.index}"
-        self._reads, self._writes = {}, {}
+        self._reads: dict[object, Any] = {}
+        self._writes: dict[object, Any] = {}
         with graph.as_default(), tf.device(f"{task}/device:CPU:0"):
             self._text = tf.compat.v1.placeholder(tf.string, [])
-            for kind, name in _VARIABLES.items():
+            for kind, name in (*_VARIABLES.items(), (_BRIEFING, _BRIEFING)):
                 slot = tf.raw_ops.VarHandleOp(dtype=tf.string, shape=[], shared_name=name)
                 self._reads[kind] = tf.raw_ops.ReadVariableOp(resource=slot, dtype=tf.string)
                 self._writes[kind] = tf.raw_ops.AssignVariableOp(resource=slot, value=self._text)
@@ -83,17 +87,28 @@ class ControlChannel:
     def read_heartbeat(self) -> Heartbeat:
         return Heartbeat.model_validate_json(self._read(Heartbeat))
 
+    def post_briefing(self, compressed: bytes) -> None:
+        self._run(self._writes[_BRIEFING], {self._text: compressed})
+
+    def read_briefing(self) -> dict[str, Any] | None:
+        content = self._read(_BRIEFING, absent=b"")
+        return json.loads(zlib.decompress(content)) if content else None
+
     def close(self) -> None:
         self._session.close()
 
-    def _read(self, kind: type[PeerStatus] | type[Heartbeat]) -> bytes:
+    def _read(self, kind: object, absent: bytes = b"{}") -> bytes:
         try:
             return bytes(self._run(self._reads[kind]))
         except (tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
-            return b"{}"  # nothing has been posted yet
+            return absent  # nothing has been posted yet
 
-    def _run(self, operation: Any, values: dict[Any, str] | None = None) -> Any:
+    def _run(self, operation: Any, values: dict[Any, str | bytes] | None = None) -> Any:
         """Tries twice, because TensorFlow refuses a call whose random id happens to repeat a recent one."""
         with suppress(tf.errors.AbortedError):
             return self._session.run(operation, values)
         return self._session.run(operation, values)
+
+
+def compressed_briefing(values: dict[str, Any]) -> bytes:
+    return zlib.compress(json.dumps(values).encode())

@@ -21,6 +21,7 @@ def settings_fingerprint(settings: Settings) -> dict[str, Any]:
     if not any(each.moves_over_the_run for each in augment):
         del values["epochs"]  # only the chief counts them
     # Each host has paths of its own.
+    values["pretrained"] = "given" if settings.pretrained else None
     values["augment"] = f"checksum {_checksum([each._replace(source=None) for each in augment])}"
     return {**version_fingerprint(), **{f"--{name}": value for name, value in values.items()}}
 

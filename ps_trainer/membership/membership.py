@@ -17,7 +17,7 @@ from ps_trainer.cluster.hardware import Hardware, common_hardware
 from ps_trainer.cluster.spec import Cluster, Role
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput, Failure, StartAgain, exit_code_of
-from ps_trainer.membership.control_channel import Heartbeat, PeerStatus
+from ps_trainer.membership.control_channel import Heartbeat, PeerStatus, compressed_briefing
 from ps_trainer.membership.peer import SILENT_SECONDS, Peer, shut_down_all
 from ps_trainer.membership.worker_history import WorkerHistory
 from ps_trainer.processes import Result, in_background, stop_request
@@ -84,6 +84,13 @@ class Membership:
     def broadcast_steps(self, steps: int) -> None:
         for peer in self._peers:
             peer.steps = steps
+
+    def brief(self, values: dict[str, Any]) -> None:
+        """Tells each worker, while it prepares, what it cannot find out for itself."""
+        compressed = compressed_briefing(values)
+        for peer in self._peers:
+            if peer.role.job == "worker":
+                peer.brief(compressed)
 
     def gather(self, fingerprint: dict[str, Any]) -> dict[Role, PeerStatus]:
         """Waits for each task for as long as it makes progress. Returns every ps, and the workers that are ready."""

@@ -20,6 +20,7 @@ from ps_trainer.telemetry.status import TaskStatus
 SILENT_SECONDS = 9.0
 _HEARTBEAT_SECONDS = 1.0
 _RESTART_SECONDS = 20.0  # a task that stopped listening this recently may be restarting
+_one_briefing_at_a_time = threading.Lock()  # a megabyte for every worker at once would miss the calls' deadline
 
 
 class Peer(threading.Thread):
@@ -37,6 +38,7 @@ class Peer(threading.Thread):
         self._evicted: dict[str, Heartbeat] = {}  # the exit order for each evicted process of this task
         self._exit_order: Heartbeat | None = None
         self._woken = threading.Event()
+        self._briefing, self._briefed = b"", ""  # and the process that has it
 
     def __str__(self) -> str:
         return f"{self.name}: {self.state}"
@@ -78,6 +80,12 @@ class Peer(threading.Thread):
     def discount_pause(self, seconds: float) -> None:
         """Keeps time in which the chief's own process was suspended from counting as the task's silence."""
         self._answered_at = min(time.monotonic(), self._answered_at + seconds)
+
+    def brief(self, compressed: bytes) -> None:
+        """Each of the task's processes is sent it. The time in which it waited for that is not held against it."""
+        self._briefing = compressed
+        if self.status:
+            self.progressed_at = time.monotonic()
 
     def evict(self, status: PeerStatus, exit_order: Heartbeat) -> None:
         """Orders that process to exit whenever it next answers. A later process of the same task is unaffected."""
@@ -121,6 +129,8 @@ class Peer(threading.Thread):
             if heartbeat.exit_code is None or heartbeat.asks_for_restart:
                 heartbeat = self._evicted.get(status.process, heartbeat)
             self._channel.post(heartbeat.model_copy(update={"chief": THIS_PROCESS}))
+            if self._briefing and status.process not in ("", self._briefed) and status.state == "preparing":
+                self._send_briefing(self._channel, status)
         except (tf.errors.OpError, ValueError) as error:
             self._drop_channel()
             if isinstance(error, tf.errors.InvalidArgumentError | ValueError):
@@ -132,6 +142,14 @@ class Peer(threading.Thread):
         if status.process:  # a server answers a moment before it has posted its first status
             self.status = status
         return None if status.process else "starting"
+
+    def _send_briefing(self, channel: ControlChannel, status: PeerStatus) -> None:
+        if _one_briefing_at_a_time.acquire(blocking=False):
+            try:
+                channel.post_briefing(self._briefing)
+            finally:
+                _one_briefing_at_a_time.release()
+            self._briefed = status.process
 
     def _drop_channel(self) -> None:
         assert self._channel

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from typing import Any
 
 import tensorflow as tf
 
@@ -13,7 +14,7 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.errors import Failure, Interrupted, StartAgain, exit_code_of
 from ps_trainer.gateway.process import gateway
 from ps_trainer.membership.control_channel import THIS_PROCESS, ControlChannel, Heartbeat, PeerStatus
-from ps_trainer.processes import LAUNCHER_PID, stop_request
+from ps_trainer.processes import LAUNCHER_PID, in_background, stop_request
 from ps_trainer.telemetry.cpu_load import own_load
 from ps_trainer.terminal import console, progress
 
@@ -32,11 +33,12 @@ def serve(
     settings: Settings,
     prepare: Callable[[], PeerStatus],
     work_done: Callable[[int], str] | None = None,
+    briefing: Future[dict[str, Any]] | None = None,
 ) -> int:
     """Serves until the chief orders this task to exit, and returns the run's exit code.
 
     The server already answers while `prepare` runs, so that a slow start is not mistaken for a dead task.
-    `work_done` turns the run's step count into a line for this task's log.
+    `work_done` turns the run's step count into a line for this task's log. `briefing` gets the chief's.
     """
     address = cluster.addresses[role]
     server = _start_server(role, cluster, settings)
@@ -45,6 +47,8 @@ def serve(
     if CHIEF not in cluster.addresses and Role("worker") in cluster.addresses:
         chief = f"chief, run by {cluster.name(Role('worker'))}"
     preparation = ThreadPoolExecutor(1).submit(prepare)
+    if briefing:
+        in_background(lambda: briefing.set_result(_await_briefing(ControlChannel(role, server.target))))
     log = _Log(chief, work_done)
     exit_order = _await_exit_order(
         role, ControlChannel(role, server.target), preparation, log, settings.startup_timeout
@@ -64,6 +68,15 @@ def _start_server(role: Role, cluster: Cluster, settings: Settings) -> tf.distri
         config.experimental.collective_group_leader = "/job:worker/replica:0/task:0"
     tasks = {role.job: {each.index: str(cluster.addresses[each]) for each in known}}
     return tf.distribute.Server(tasks, job_name=role.job, task_index=role.index, protocol="grpc", config=config)
+
+
+def _await_briefing(channel: ControlChannel) -> dict[str, Any]:
+    """The wait for the chief's heartbeats sets the deadline."""
+    while True:
+        with suppress(tf.errors.OpError):
+            if (values := channel.read_briefing()) is not None:
+                return values
+        time.sleep(_POLL_SECONDS)
 
 
 class _OwnServer:

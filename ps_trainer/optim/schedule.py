@@ -30,7 +30,7 @@ class Schedule:
         A scheme may draw the warm-up out to `least_warmup` batches, as far as the run has room for that.
         """
         settings, of_time, epochs = self._settings, self.share_of_time, epoch + batch / self._batches
-        share = max(of_time, epochs / (settings.total_epochs or math.inf))
+        share = max(of_time, epochs / settings.epoch_limit)
         warmed = of_time / _MOST_WARMUP_SHARE
         drawn_out = (epochs * self._batches + 1) / least_warmup if least_warmup else 1.0
         most = min(1.0, max(drawn_out, share / (1 - _DECAY_SHARE)))

@@ -20,7 +20,7 @@ from ps_trainer.engine.backend import Backend
 from ps_trainer.engine.parameters import Parameters
 from ps_trainer.engine.step import Stepper
 from ps_trainer.errors import StartAgain
-from ps_trainer.export.folder import provenance
+from ps_trainer.export.folder import provenance, weights_checksum
 from ps_trainer.membership.membership import Membership
 from ps_trainer.membership.worker_history import WorkerHistory
 from ps_trainer.processes import stop_request
@@ -33,10 +33,13 @@ from ps_trainer.training.cluster_setup import ClusterSetup
 from ps_trainer.training.early_stopping import why_stalled
 from ps_trainer.training.finaliser import Finaliser, plan_export
 from ps_trainer.training.loop import TrainingLoop
+from ps_trainer.training.memory_needs import check_memory, jobs_beside
 from ps_trainer.training.monitor import Monitor
 from ps_trainer.training.out_of_memory import explaining_out_of_memory
 from ps_trainer.training.time_limit import TimeLimit, has_ended
 from ps_trainer.training.warm_start import WarmStart, resolve_warm_start
+
+_REMEMBERED_SCORES = 20
 
 
 def run_chief(cluster: Cluster | None, settings: Settings, worker_history: WorkerHistory) -> int:
@@ -52,6 +55,10 @@ def run_chief(cluster: Cluster | None, settings: Settings, worker_history: Worke
         explaining_out_of_memory(CHIEF if cluster else None, settings),
     ):
         warm_start = resolve_warm_start(settings, is_chief=True, exports=True)
+        if warm_start.settings.pretrained:
+            servers = len(cluster.roles("ps")) if cluster else 0
+            check_memory(warm_start.settings, warm_start.task, jobs_beside(CHIEF, cluster), servers)
+        membership.brief(warm_start.briefing)
         with closing(warm_start.task):
             Chief(warm_start, cluster, membership, record).run()
     return 0
@@ -71,6 +78,8 @@ class Chief:
         self._sets: dict[Split, Corpus] = {}
         self._left_out: list[int] = []  # of the training set
         self._time_limit: TimeLimit | None = None
+        self._on_dev: dict[str, Evaluation] = {}  # of the latest few weights, by their checksum
+        self._dev_seconds = 0.0  # that the last of those took
         self._setup = ClusterSetup(cluster, warm_start.settings, warm_start.task, membership, record, self._monitor)
 
     def run(self) -> None:
@@ -81,7 +90,7 @@ class Chief:
             self._setup.gather(self._sets["train"])
             self._introduce()
             if self._settings.auto_size and not self._checkpoints.latest:
-                self._take_size(self._setup.size(self._trained_on))
+                self._take_size(self._setup.size(self._trained_on, self._sets.get("dev")))
             backend, training = self._membership.while_watching(self._set_up)
             with backend.on_chief():
                 if training:
@@ -90,11 +99,11 @@ class Chief:
 
     def _train(self, training: TrainingLoop) -> None:
         self._monitor.follow(training)
-        with closing(training.snapshots(meanwhile=self._checkpointer.watch_for_divergence)) as snapshots:
+        with closing(training.snapshots(meanwhile=self._checkpointer.measure_start)) as snapshots:
             for snapshot in snapshots:
                 self._checkpointer.validate_and_save(snapshot)
                 if self._time_limit and not self._checkpointer.is_done and not stop_request.signal:
-                    self._time_limit.rehearse(snapshot.weights, self._checkpointer.save_seconds)
+                    self._time_limit.rehearse(snapshot.weights, self._checkpointer.save_seconds, self._dev_seconds)
                 del snapshot  # so that two are never in memory
                 if self._checkpointer.has_stalled:
                     break
@@ -214,6 +223,8 @@ class Chief:
         with explaining_out_of_memory(self._role, settings, "dev_batch_size"):
             finaliser = Finaliser(settings, self._task, choice, self._sets.get("dev"))
         keep_calibration(record, finaliser.calibration)
+        if finaliser.calibration:
+            self._on_dev.clear()
         if settings.export_dir:
             finaliser.export(self._formats)
             record.event("export", **record.chosen)
@@ -222,5 +233,13 @@ class Chief:
         return finaliser
 
     def _evaluate(self, weights: Arrays, split: Split) -> Evaluation:
+        """The chosen weights have mostly been scored on dev already, which takes minutes for a large model."""
+        checksum, began = weights_checksum(weights) if split == "dev" else "", time.monotonic()
+        if checksum in self._on_dev:
+            return self._on_dev[checksum]
         with explaining_out_of_memory(self._role, self._settings, "dev_batch_size"):
-            return self._task.evaluate(weights, self._sets[split], self._settings.dev_batch_size)
+            result = self._task.evaluate(weights, self._sets[split], self._settings.dev_batch_size)
+        if checksum:
+            self._on_dev = dict([*self._on_dev.items(), (checksum, result)][-_REMEMBERED_SCORES:])
+            self._dev_seconds = time.monotonic() - began
+        return result

@@ -1,5 +1,8 @@
 """A worker indexes its own copy of the corpus, then runs the closures that the chief sends."""
 
+from concurrent.futures import Future
+from typing import Any
+
 from ps_trainer.cluster.spec import Cluster, Role
 from ps_trainer.config.settings import Settings
 from ps_trainer.engine.devices import find_devices
@@ -11,18 +14,22 @@ from ps_trainer.membership.control_channel import PeerStatus
 from ps_trainer.membership.fingerprint import training_fingerprint
 from ps_trainer.membership.server import serve
 from ps_trainer.terminal import console
+from ps_trainer.training.memory_needs import check_memory, jobs_beside
 from ps_trainer.training.out_of_memory import explaining_out_of_memory
 from ps_trainer.training.warm_start import resolve_warm_start
 
 
 def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
     feed: Feed | None = None
+    briefing: Future[dict[str, Any]] = Future()
 
     def prepare() -> PeerStatus:
         nonlocal feed
         with explaining_out_of_memory(role, settings):
             devices = find_devices(settings)
-            agreed, task, _ = resolve_warm_start(settings, is_chief=False)
+            agreed, task, _ = resolve_warm_start(settings, is_chief=False, briefing=briefing.result)
+            if agreed.pretrained:
+                check_memory(agreed, task, jobs_beside(role, cluster), len(cluster.roles("ps")))
             corpus = task.corpus("train", quiet=True)
             hardware = with_own_precision(devices, agreed, task)
             feed = start_feeding(agreed, task, corpus, role.index, hardware)
@@ -40,7 +47,7 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
 
     hold_requests()
     set_nccl_interface(cluster.addresses[role], settings)
-    exit_code = serve(role, cluster, settings, prepare, work_done)
+    exit_code = serve(role, cluster, settings, prepare, work_done, briefing if settings.pretrained else None)
     if feed and feed.batches_served:
         feed.close()
         console.say(f"Done, after {console.count(feed.batches_served, 'batch')}")

@@ -42,7 +42,7 @@ def measure(settings: Settings, task: Task, corpus: Corpus, backend: Backend, st
     weights, seconds = parameters.trained_size, statistics.harmonic_mean(step_seconds) * settings.accumulation_steps
     epoch_steps = max(1.0, len(frames) / backend.workers / backend.hardware.devices / settings.accumulation_steps)
     matrices = [spec for spec in parameters.trained.values() if isinstance(parameters.optimisers[spec.group], Muon)]
-    run_steps = min((settings.total_epochs or math.inf) * epoch_steps, (settings.time_limit or math.inf) / seconds)
+    run_steps = min(settings.epoch_limit * epoch_steps, (settings.time_limit or math.inf) / seconds)
     return Costs(
         workers=backend.workers,
         parameter_servers=backend.parameter_servers,

@@ -62,6 +62,7 @@ class Task(Protocol):
 
     weight_specs: dict[str, WeightSpec]
     layers_from_last: Sequence[str]  # as the weights' names begin
+    formats: Collection[ExportFormat] = ("savedmodel", "tflite")  # that it can export
     calibrates: bool  # whether `calibrate` has a use for the dev set
 
     @property

@@ -34,8 +34,12 @@ class Frontend(ABC):
     def compute(self, samples: tf.Tensor, framing: Framing) -> tf.Tensor:
         """From mono samples between -1 and 1, at least a window of them, to frames x width. The result is cached."""
 
-    def __call__(self, samples: tf.Tensor, framing: Framing) -> tf.Tensor:
-        frames = self._padded_and_computed(samples, framing)
+    def compute_plainly(self, samples: tf.Tensor, framing: Framing) -> tf.Tensor:
+        """The same without TensorFlow's operations for audio, which ONNX lacks."""
+        return self.compute(samples, framing)
+
+    def __call__(self, samples: tf.Tensor, framing: Framing, *, plainly: bool = False) -> tf.Tensor:
+        frames = (self.compute_plainly if plainly else self.compute)(_at_least_a_window(samples, framing), framing)
         if self.variance_floor is None:
             return frames
         # One mean for all bands. In a clip of a word or two, each band's own mean is much of what was said.
@@ -44,7 +48,9 @@ class Frontend(ABC):
 
     def for_cache(self, framing: Framing) -> Features:
         """The same computation on NumPy arrays, in two parts: what is cached, and the standardisation."""
-        graph = tf.function(lambda samples: self._padded_and_computed(samples, framing), autograph=False)
+        graph = tf.function(
+            lambda samples: self.compute(_at_least_a_window(samples, framing), framing), autograph=False
+        )
         traced = graph.get_concrete_function(tf.TensorSpec([None], tf.float32))
 
         def compute(samples: Floats) -> Floats:
@@ -66,8 +72,9 @@ class Frontend(ABC):
 
         return Features(self.name, self.width, framing, compute, standardise, self.basis, self.domain)
 
-    def _padded_and_computed(self, samples: tf.Tensor, framing: Framing) -> tf.Tensor:
-        return self.compute(tf.pad(samples, [[0, tf.maximum(0, framing.window - tf.size(samples))]]), framing)
+
+def _at_least_a_window(samples: tf.Tensor, framing: Framing) -> tf.Tensor:
+    return tf.pad(samples, [[0, tf.maximum(0, framing.window - tf.size(samples))]])
 
 
 class Mfcc(Frontend):
@@ -83,6 +90,11 @@ class Mfcc(Frontend):
     def compute(self, samples: tf.Tensor, framing: Framing) -> tf.Tensor:
         return cepstra(power_spectrogram(samples, framing), framing.sample_rate)[0]
 
+    def compute_plainly(self, samples: tf.Tensor, framing: Framing) -> tf.Tensor:
+        power = _plain_power(samples, framing)
+        bands = tf.matmul(tf.sqrt(power), _mfcc_filters(power.shape[-1], framing.sample_rate))
+        return tf.matmul(2 * tf.math.log(tf.maximum(bands, 1e-12)), self.basis)
+
 
 class LogMel(Frontend):
     name, domain, variance_floor = "log-mel", "log-mel", 1e-2
@@ -91,7 +103,12 @@ class LogMel(Frontend):
         self.width = bands
 
     def compute(self, samples: tf.Tensor, framing: Framing) -> tf.Tensor:
-        power, rate = power_spectrogram(samples, framing)[0], framing.sample_rate
+        return self._of_power(power_spectrogram(samples, framing)[0], framing.sample_rate)
+
+    def compute_plainly(self, samples: tf.Tensor, framing: Framing) -> tf.Tensor:
+        return self._of_power(_plain_power(samples, framing), framing.sample_rate)
+
+    def _of_power(self, power: tf.Tensor, rate: int) -> tf.Tensor:
         filters = tf.signal.linear_to_mel_weight_matrix(self.width, power.shape[-1], rate, 20.0, rate / 2)
         energies = tf.matmul(power, filters)
         # The floor follows the clip's own level, so the volume plays no part.
@@ -133,6 +150,23 @@ def power_spectrogram(samples: tf.Tensor, framing: Framing) -> tf.Tensor:
     return tf.raw_ops.AudioSpectrogram(
         input=samples[:, None], window_size=framing.window, stride=framing.step, magnitude_squared=True
     )
+
+
+def _plain_power(samples: tf.Tensor, framing: Framing) -> tf.Tensor:
+    """The Fourier transform as a convolution, with the op's periodic Hann window and its size, a power of two."""
+    size = 1 << (framing.window - 1).bit_length()
+    spectra = np.fft.rfft(np.diag(np.hanning(framing.window + 1)[:-1]), size)
+    kernel = np.hstack([spectra.real, spectra.imag]).astype(np.float32)[:, None]
+    return tf.add(*tf.split(tf.square(tf.nn.conv1d(samples[None, :, None], kernel, framing.step, "VALID")[0]), 2, 1))
+
+
+def _mfcc_filters(frequencies: int, rate: int) -> Floats:
+    """The Mfcc op's triangles, which leave out the lowest frequency that they would cover."""
+    hertz = np.linspace(0, rate / 2, frequencies)
+    edges = np.linspace(np.log1p(20 / 700), np.log1p(rate / 2 / 700), _MEL_BANDS + 2)
+    filters = np.array([np.interp(np.log1p(hertz / 700), edges[at : at + 3], [0, 1, 0]) for at in range(_MEL_BANDS)])
+    filters[:, : int(1.5 + 20 / hertz[1])] = 0
+    return filters.T.astype(np.float32)
 
 
 def cepstra(power: tf.Tensor, rate: int) -> tf.Tensor:

@@ -53,11 +53,10 @@ def layer_norm_specs(name: str, width: int) -> dict[str, WeightSpec]:
 
 def layer_norm(weights: Weights, name: str, inputs: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
     """Normalises each frame by itself, so padding has no effect."""
-    standard = tf.cast(_standardise(tf.cast(inputs, for_sums(inputs.dtype)), epsilon), inputs.dtype)
-    return standard * weights[f"{name}/gamma"] + weights[f"{name}/beta"]
+    return standardised(inputs, epsilon) * weights[f"{name}/gamma"] + weights[f"{name}/beta"]
 
 
-def _standardise(inputs: tf.Tensor, epsilon: float) -> tf.Tensor:
+def standardised(inputs: tf.Tensor, epsilon: float) -> tf.Tensor:
     @tf.custom_gradient  # half the passes over memory of the automatic gradient
     def standardise(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
         centred = values - _mean(values)
@@ -65,7 +64,7 @@ def _standardise(inputs: tf.Tensor, epsilon: float) -> tf.Tensor:
         outputs = centred * scale
         return outputs, lambda upstream: (upstream - _mean(upstream) - outputs * _mean(upstream * outputs)) * scale
 
-    return standardise(inputs)
+    return tf.cast(standardise(tf.cast(inputs, for_sums(inputs.dtype))), inputs.dtype)
 
 
 def rms_norm(inputs: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Making the task that the settings name."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,21 +11,24 @@ from ps_trainer.errors import BadInput
 from ps_trainer.tasks import plugins
 from ps_trainer.tasks.asr.task import SpeechRecognition
 from ps_trainer.tasks.base import Task
+from ps_trainer.tasks.pretrained.ctc_task import Wav2Vec2Recognition
+from ps_trainer.tasks.pretrained.whisper_task import WhisperRecognition
 from ps_trainer.tasks.speaker.task import SpeakerVerification
 
 _TASKS = {"asr": SpeechRecognition, "speaker": SpeakerVerification}
+_PRETRAINED = {"wav2vec2": Wav2Vec2Recognition, "whisper": WhisperRecognition}
 
 
 def create_task(settings: Settings, state: dict[str, Any] | None = None) -> Task:
     """From a checkpoint's stored state if it is given, else from the training data."""
-    task: Task = plugins.find("--task", settings.task, _TASKS)(resolve_options(settings), state)
+    task: Task = _factory(settings)(resolve_options(settings), state)
     return task
 
 
 def resolve_options(settings: Settings) -> Settings:
     """The settings, checked against the `Options` of the task and its model. This imports a plug-in that they name."""
-    owner = f"--task {settings.task}"
-    factories = {owner: (task := plugins.find("--task", settings.task, _TASKS))}
+    owner = f"--model {settings.model}" if settings.pretrained else f"--task {settings.task}"
+    factories = {owner: (task := _factory(settings))}
     if models := getattr(task, "models", None):
         owner = f"--model {settings.model}"
         factories[owner] = plugins.find("--model", settings.model, models)
@@ -33,3 +37,14 @@ def resolve_options(settings: Settings) -> Settings:
         if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
             raise BadInput(f"{name}: its Options is not a pydantic model. Derive it from pydantic.BaseModel.")
     return with_options_checked(settings, list(schemas.values()), " with ".join(schemas) or owner)
+
+
+def _factory(settings: Settings) -> Callable[..., Any]:
+    if settings.pretrained and settings.model in _PRETRAINED:
+        return _PRETRAINED[settings.model]
+    if settings.pretrained:
+        raise BadInput(f"--pretrained does not go with a checkpoint of --model {settings.model}. Give one of the two.")
+    for name in ("tune", "lora_rank", "frozen_layers", "recompute", *["model"] * (settings.model in _PRETRAINED)):
+        if getattr(settings, name) != Settings.model_fields[name].default:
+            raise BadInput(f"This --{name} is for a pretrained model. Name one with --pretrained, or leave it out.")
+    return plugins.find("--task", settings.task, _TASKS)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from ps_trainer.artifacts.checkpoints import Checkpoint, Checkpoints
@@ -13,6 +13,8 @@ from ps_trainer.config.settings import ModelSettings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.plan import frame_limit
 from ps_trainer.data.rows import Split
+from ps_trainer.engine.parameters import Parameters
+from ps_trainer.errors import Interrupted
 from ps_trainer.tasks.base import Evaluation
 from ps_trainer.telemetry.scores import Scores, describe_parts, describe_scores
 from ps_trainer.terminal import console
@@ -80,11 +82,13 @@ class Checkpointer:
         self._start = None if self.is_done else start._replace(optimiser={})
         return start
 
-    def watch_for_divergence(self) -> None:
+    def measure_start(self) -> None:
         """Measures the starting weights, which later ones are compared with, and lets go of them."""
         assert self._probe and self._start
-        self._probe.start_from(self._start)
-        self._start = None
+        start, self._start = self._start, None
+        if self._settings.pretrained and self._dev and not self._checkpoints.latest:
+            self._keep_as_candidate(start, self._dev)
+        self._probe.start_from(start)
 
     def validate_and_save(self, snapshot: Snapshot) -> None:
         assert self._probe
@@ -111,6 +115,17 @@ class Checkpointer:
         self._measurements = chooser.state.measurements
         if chooser.state != latest.state:
             self._checkpoints.amend(chooser.state.model_copy(update={"changes": list(self._record.changes)}))
+
+    def _keep_as_candidate(self, start: Snapshot, dev: DevSet) -> None:
+        """As epoch 0, so that a run never exports worse weights than it began with."""
+        with self._stopwatch.chief_at("evaluation"), suppress(Interrupted):  # a resumed run scores them
+            scores = dev.score(start.weights)
+            self._measurements.append(Measurement(epochs=[0], dev=scores, dev_digest=dev.digest))
+            self._record.event("start_scored", dev=scores)
+            self._monitor.scored("dev", 0, scores)
+            console.say(f"Before training: dev {describe_scores(scores)}")
+        frozen = tuple(Parameters(self._task.weight_specs, self._settings).frozen)
+        self._save(start._replace(frozen=frozen), has_diverged=False)
 
     def _begin(self) -> Snapshot:
         record = self._record

@@ -19,6 +19,7 @@ from ps_trainer.membership.fingerprint import training_fingerprint
 from ps_trainer.membership.membership import Membership
 from ps_trainer.schemes import auto
 from ps_trainer.tasks.base import Task
+from ps_trainer.tasks.pretrained.fine_tuning import FineTuning
 from ps_trainer.telemetry.status import TaskStatus
 from ps_trainer.terminal import console
 from ps_trainer.training import sizing
@@ -54,9 +55,12 @@ class ClusterSetup:
             console.warn("allreduce uses no ps, so the ps tasks stand idle. They can be left out.")
         return connect(self._cluster, self._settings.scheme, self._hardware, self._membership.workers_present)
 
-    def size(self, corpus: Corpus) -> dict[str, Any]:
+    def size(self, corpus: Corpus, dev: Corpus | None) -> dict[str, Any]:
         """The settings that --auto_size chooses for a new run."""
-        values = sizing.sized(self._settings, self._means(corpus))
+        if isinstance(self._task, FineTuning):
+            values = sizing.sized_for_fine_tuning(self._settings, self._means(corpus), self._task.effort, dev)
+        else:
+            values = sizing.sized(self._settings, self._means(corpus))
         if values:
             console.say(f"For this corpus and these machines: {sizing.describe(values)}")
         return values
@@ -128,9 +132,12 @@ class ClusterSetup:
         if earlier and earlier.cluster == shape:
             console.say(f"The cluster is as it was, so the scheme stays {earlier.scheme}")
             return earlier
-        seconds = self._step_seconds or [
-            sizing.step_seconds(settings, self._means(corpus), each) for each in self._speeds
-        ]
+        if isinstance(task, FineTuning):
+            work = sizing.fine_tuning_step(task.effort, corpus.seconds.sum() / len(task.plan(corpus, 0)))
+            estimates = [work / speed for speed in self._speeds]
+        else:
+            estimates = [sizing.step_seconds(settings, self._means(corpus), speed) for speed in self._speeds]
+        seconds = self._step_seconds or estimates
         choice = auto.choose(auto.measure(settings, task, corpus, backend, seconds), settings, shape)
         console.say(choice.why)
         return choice

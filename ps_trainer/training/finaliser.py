@@ -3,30 +3,43 @@
 import json
 import math
 from collections.abc import Collection
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ps_trainer.artifacts.calibration import read_calibration
 from ps_trainer.artifacts.checkpoints import ChosenWeights
+from ps_trainer.artifacts.history import read_summary
 from ps_trainer.artifacts.state import Arrays
 from ps_trainer.compat import clients
 from ps_trainer.compat.client_graphs import ClientGraphs
 from ps_trainer.config import checks
 from ps_trainer.config.settings import CardSettings, ExportFormat, Settings
 from ps_trainer.data.corpus import Corpus
-from ps_trainer.errors import BadInput, Failure
-from ps_trainer.export import saved_model
+from ps_trainer.errors import BadInput, Failure, missing_extra
+from ps_trainer.export import saved_model, transformers_folder
 from ps_trainer.export.folder import (
     MOST_EMBEDDED_BYTES,
+    ONNX_FILE,
+    ONNX_TOKENS_FILE,
     TFLITE_FILE,
+    TRANSFORMERS_FOLDER,
     check_names_are_free,
     earlier_export,
+    provenance,
     write_export,
 )
 from ps_trainer.files import write_text
 from ps_trainer.tasks.asr.task import SpeechRecognition
 from ps_trainer.tasks.base import Evaluation, Task
+from ps_trainer.tasks.pretrained.fine_tuning import FineTuning
 from ps_trainer.terminal import console
+
+_FILES: dict[str, list[str]] = {  # the first of each shows that an earlier export had that format
+    "tflite": [TFLITE_FILE],
+    "onnx": [ONNX_FILE, ONNX_TOKENS_FILE],
+    "transformers": [f"{TRANSFORMERS_FOLDER}/{name}" for name in ("model.safetensors", "config.json", "README.md")],
+}
 
 
 def plan_export(settings: Settings, task: Task, asked: ExportFormat | None) -> set[ExportFormat]:
@@ -36,10 +49,19 @@ def plan_export(settings: Settings, task: Task, asked: ExportFormat | None) -> s
     if not settings.export_dir:
         return set()
     earlier = earlier_export(settings.export_dir)
+    wanted = "tflite" if settings.export_tflite else asked
+    if wanted and wanted not in task.formats:
+        raise BadInput(
+            f"--model {settings.model} cannot be exported as {wanted}. Use --format {' or '.join(task.formats)}."
+        )
     weight_bytes = 4 * sum(math.prod(spec.shape) for spec in task.weight_specs.values())
-    if weight_bytes <= MOST_EMBEDDED_BYTES and TFLITE_FILE in earlier.get("files", ()):
-        formats.add("tflite")
-    if weight_bytes > MOST_EMBEDDED_BYTES and (settings.export_tflite or asked not in (None, "savedmodel")):
+    names = {**_FILES, "deepspeech": clients.file_names(settings)}
+    formats |= {each for each in task.formats if each in _FILES and _FILES[each][0] in earlier.get("files", ())}
+    if "onnx" in formats and not find_spec("tf2onnx"):
+        raise missing_extra("onnx", f"The {ONNX_FILE} in {settings.export_dir}")
+    if weight_bytes > MOST_EMBEDDED_BYTES:
+        formats.discard("tflite")
+    if weight_bytes > MOST_EMBEDDED_BYTES and wanted in ("tflite", "deepspeech"):
         flag = "--export_tflite" if settings.export_tflite else f"--format {asked}"
         raise BadInput(
             f"{flag} writes a file that holds at most 2 GiB of weights, and this model has "
@@ -47,7 +69,6 @@ def plan_export(settings: Settings, task: Task, asked: ExportFormat | None) -> s
         )
     if isinstance(task, SpeechRecognition):
         formats |= clients.formats(settings, weight_bytes, asked, earlier)
-    names = {"tflite": [TFLITE_FILE], "deepspeech": clients.file_names(settings)}
     check_names_are_free(settings.export_dir, [name for each in formats for name in names.get(each, ())])
     return formats
 
@@ -61,7 +82,7 @@ class Finaliser:
     def export(self, formats: Collection[ExportFormat]) -> None:
         settings = self._settings
         assert settings.export_dir
-        card = {name.removeprefix("export_"): text for name, text in settings.values_of(CardSettings).items()}
+        card = {name.removeprefix("export_"): text for name, text in settings.values_of(CardSettings).items() if text}
 
         def save(weights: Arrays, folder: Path) -> dict[str, Any]:
             more = self._task.export(weights, folder, formats)
@@ -71,11 +92,14 @@ class Finaliser:
                     f"{settings.export_dir} was changed. Take an earlier checkpoint with --use_epoch, "
                     "or train again at a lower --learning_rate."
                 )
+            if "transformers" in formats and isinstance(task := self._task, FineTuning):
+                tensors, files = task.for_transformers(weights)
+                transformers_folder.write(folder / TRANSFORMERS_FOLDER, tensors, files, self._model_card(task, card))
             for_clients = None
             if "deepspeech" in formats and isinstance(self._task, SpeechRecognition):
                 ClientGraphs(settings, weights, self._task.alphabet.labels).write(folder)
                 for_clients = settings.model_dump(include={*clients.SETTINGS})
-            return more | {"card": {name: text for name, text in card.items() if text}, "clients": for_clients}
+            return more | {"card": card, "clients": for_clients}
 
         write_export(settings.export_dir, self._choice, save)
         if "lm_checksum" in self._earlier and not settings.lm_binary_path:
@@ -94,3 +118,19 @@ class Finaliser:
     def show_one_clip(self) -> None:
         if path := self._settings.one_shot_infer:
             console.say(self._task.infer(self._choice.weights, str(path)))
+
+    def _model_card(self, task: FineTuning, card: dict[str, str]) -> str:
+        """With the run's own scores for these weights."""
+        settings, choice = self._settings, self._choice
+        summary = read_summary(settings.checkpoint_dir) if settings.checkpoint_dir else None
+        ours = {name: provenance(choice)[name] for name in ("file", "averaged")}
+        is_of_these = summary and ours.items() <= (summary.checkpoint or {}).items()
+        scores = {"Dev": summary.dev, "Test": summary.test} if summary and is_of_these else {"Dev": choice.dev}
+        progress = choice.checkpoint.state.progress
+        training = (
+            f"fine-tuned by ps-trainer{' with LoRA' * (settings.tune == 'lora')} for "
+            f"{console.count(progress.steps, 'step')}, on {console.duration(progress.audio_seconds)} of audio in all"
+        )
+        card = {"language": settings.language or "", **card}
+        known = {name: each for name, each in scores.items() if each}
+        return transformers_folder.model_card(task.base, card, training if progress.steps else "unchanged", known)

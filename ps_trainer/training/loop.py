@@ -94,7 +94,7 @@ class TrainingLoop:
     def expected_steps(self) -> float | None:
         """Of all the workers, in the whole run."""
         steps, share = self.progress.steps, self.schedule.share_of_time
-        batches = min((self._settings.total_epochs or math.inf) * self.batches, steps / share if share else math.inf)
+        batches = min(self._settings.epoch_limit * self.batches, steps / share if share else math.inf)
         return batches / self._stepper.devices if 0 < batches < math.inf else None
 
     def _next(self) -> Snapshot | None:

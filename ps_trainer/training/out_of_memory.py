@@ -42,6 +42,10 @@ def out_of_memory(role: Role | None, settings: Settings, setting: str = "train_b
     who = "This process" if role is None else "The chief" if role.job == "chief" else str(role).capitalize()
     size = getattr(settings, setting)
     smaller_model = f"an --n_hidden below {settings.n_hidden}"
+    if settings.pretrained:
+        smaller_model = (
+            "--tune lora or more --frozen_layers" if role and role.job == "ps" else "--recompute or --tune lora"
+        )
     if role and role.job == "ps":
         return f"{who} ran out of memory. Add a ps to share the weights, or try {smaller_model}."
     if size == 1:

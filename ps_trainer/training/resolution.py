@@ -12,6 +12,7 @@ from ps_trainer.config.model_options import with_flags_separated
 from ps_trainer.config.settings import CardSettings, DecoderSettings, ModelSettings, Settings
 from ps_trainer.errors import BadInput
 from ps_trainer.export.folder import earlier_export
+from ps_trainer.hub.base_model import STATE_KEY
 from ps_trainer.tasks.base import Task
 from ps_trainer.tasks.registry import create_task, resolve_options
 from ps_trainer.terminal import console
@@ -37,7 +38,8 @@ def with_stored_model(settings: Settings, stored: dict[str, Any]) -> Settings:
 def restore_task(settings: Settings, checkpoint: Checkpoint) -> Task:
     """The task with the checkpoint's own state, such as its alphabet."""
     path, state = checkpoint
-    if settings.alphabet_config_path and (reason := create_task(settings).mismatch(state.task)):
+    without_alphabet = {STATE_KEY: state.task[STATE_KEY]} if STATE_KEY in state.task else None
+    if settings.alphabet_config_path and (reason := create_task(settings, without_alphabet).mismatch(state.task)):
         raise BadInput(
             f"The checkpoint {path} is of another model: {reason}. Leave out --alphabet_config_path, "
             "or train for the new alphabet with --drop_source_layers 1."

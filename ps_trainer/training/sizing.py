@@ -6,7 +6,11 @@ The constants are fitted to runs of up to half an hour on up to four hours of sp
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ps_trainer.config.settings import Settings
+from ps_trainer.data.corpus import Corpus
+from ps_trainer.tasks.pretrained.fine_tuning import Effort
 
 # The width and depth of glu, in order of size. Each has about 1.6 times the weights of the one before.
 _SHAPES = (
@@ -21,6 +25,10 @@ _WORKERS_EXPONENT = 0.8  # W workers learn about as fast as one that is W to thi
 _GOOD_STEPS = 20_000  # with more, a larger batch is better. It grows with the root of the excess
 _FEW_STEPS = 3000  # with fewer, a smaller batch is worth its slower steps
 _VALIDATIONS = 25
+_TRANSFORMER_EFFICIENCY = 0.7  # of a plain product's speed
+_ROOT_OVER_BATCH = 6.0  # an hour of audio is trained on in batches of 10 s, and a hundred in batches of 100 s
+_ACTIVATION_BYTES = 4e9
+_TRAINING_OVER_SCORING = 8
 _LIGHT = ["tempo[factor=1~0.12]", "frequency_mask[n=2,size=3~3]", "time_mask[per_second=1,size=40~40]"]
 _HEAVY = [
     *("tempo[factor=1~0.15]", "pitch[pitch=1~0.1]", "noise[p=0.2,snr=25~10]"),
@@ -42,7 +50,7 @@ def sized(settings: Settings, means: Means) -> dict[str, Any]:
     given = settings.given()
     weights = _WEIGHTS_FOR_AN_HOUR * math.sqrt(means.audio_seconds / 3600)
     work = (settings.time_limit or math.inf) * means.multiplications_a_second / _MULTIPLICATIONS  # weights x audio
-    most_audio = (settings.total_epochs or math.inf) * means.audio_seconds
+    most_audio = settings.epoch_limit * means.audio_seconds
     affordable = math.sqrt(work * means.devices**_WORKERS_EXPONENT / _AUDIO_FOR_A_WEIGHT)
     weights = min(weights, affordable, most_audio / _AUDIO_FOR_A_WEIGHT)
     width, depth = min(_SHAPES, key=lambda shape: abs(math.log(_weights(*shape) / weights)))
@@ -59,6 +67,30 @@ def sized(settings: Settings, means: Means) -> dict[str, Any]:
         "validation_step": max(1, round(epochs / _VALIDATIONS)),
     }
     return {name: value for name, value in values.items() if name not in given}
+
+
+def sized_for_fine_tuning(settings: Settings, means: Means, effort: Effort, dev: Corpus | None) -> dict[str, Any]:
+    """A batch of so many seconds, which grows with the root of the run as far as memory allows."""
+    given, speed = settings.given(), means.multiplications_a_second * _TRANSFORMER_EFFICIENCY
+    in_time = (settings.time_limit or math.inf) * speed / effort.training
+    audio = min(in_time, settings.epoch_limit * means.audio_seconds / means.devices)  # on each device
+    seconds = min(math.sqrt(audio) / _ROOT_OVER_BATCH, _ACTIVATION_BYTES / effort.activation_bytes)
+    if effort.window_seconds:
+        seconds = effort.window_seconds * max(1, seconds // effort.window_seconds)
+    values: dict[str, Any] = {}
+    if not given.keys() & {"train_batch_size", "batch_frames"}:
+        values["train_batch_size"] = max(1, round(2 * seconds * means.clips / means.audio_seconds))
+        values["batch_frames"] = max(1, round(1000 * seconds / settings.feature_win_step))
+    if dev and "validation_step" not in given:
+        scoring = effort.scoring * np.maximum(dev.seconds, effort.window_seconds).sum()
+        epochs = max(_TRAINING_OVER_SCORING, means.devices) * scoring / (effort.training * means.audio_seconds)
+        values["validation_step"] = math.ceil(epochs)
+    return values
+
+
+def fine_tuning_step(effort: Effort, audio_seconds: float) -> float:
+    """As the multiplications of a plain product that takes as long."""
+    return float(effort.training * audio_seconds / _TRANSFORMER_EFFICIENCY)
 
 
 def step_seconds(settings: Settings, means: Means, multiplications_a_second: float) -> float:

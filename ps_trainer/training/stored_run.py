@@ -18,6 +18,7 @@ from ps_trainer.storage.paths import Location
 from ps_trainer.tasks.base import Task
 from ps_trainer.tasks.registry import create_task
 from ps_trainer.telemetry.run import epoch_ends
+from ps_trainer.training.pretrained_start import untouched
 from ps_trainer.training.resolution import resolve_settings, restore_task
 
 _DEV_SET_SETTINGS = ("dev_files", "dev_trials", "limit_dev", "max_duration")
@@ -31,7 +32,9 @@ class StoredRun(NamedTuple):
 
 
 def open_run(given: Settings) -> StoredRun:
-    """The weights to test or export, from a run of ours or of DeepSpeech's, with their final settings and task."""
+    """The weights to test or export, with their final settings and task: ours, DeepSpeech's or pretrained ones."""
+    if not (given.checkpoint_dir or given.load_checkpoint_dir):
+        return StoredRun(*untouched(given))
     for folder in filter(None, (given.checkpoint_dir, given.load_checkpoint_dir)):
         if latest := (checkpoints := Checkpoints(folder)).latest:
             settings = resolve_settings(given, latest, exports=True)

@@ -17,19 +17,25 @@ from ps_trainer.terminal import console
 
 REHEARSALS = 4  # in a run, at the least. Each takes a checkpoint's weights
 _REHEARSED_SECONDS = 60.0  # of audio
+_LONGEST_REHEARSAL = 3.0  # seconds
 _EXPORT_OVER_TRACING = 2.0  # an export traces the model several times, where training traces it and its gradient once
 
 
 def has_ended(settings: Settings, progress: Progress) -> bool:
     """Whether the run has reached its --epochs or its --time_limit."""
     is_out_of_time = (settings.time_limit or math.inf) <= (progress.ended_by_limit or 0)
-    return is_out_of_time or progress.epochs >= (settings.total_epochs or math.inf)
+    return is_out_of_time or progress.epochs >= settings.epoch_limit
 
 
 def seconds_used(progress: Progress) -> float:
     """By all the run's commands. One that was killed counts up to its last checkpoint."""
     since = max(progress.counted_at, COMMAND_STARTED)
-    return max(progress.seconds_used, progress.training_seconds) + max(0.0, time.time() - since)
+    return _counted(progress) + max(0.0, time.time() - since)
+
+
+def _counted(progress: Progress) -> float:
+    """An older checkpoint has only its time in training."""
+    return max(progress.seconds_used, progress.training_seconds)
 
 
 class TimeLimit:
@@ -43,7 +49,7 @@ class TimeLimit:
         self._deadline = self._began + self._limit - seconds_used(start)
         self._export_seconds = _EXPORT_OVER_TRACING * tracing_seconds
         self._kept, self._rehearsed_at = self._export_seconds, -math.inf
-        if (before := max(start.seconds_used, start.training_seconds)) > self._limit:
+        if (before := _counted(start)) > self._limit:
             raise BadInput(
                 f"--time_limit is the run's total, and this run has already taken {console.duration(before)}. "
                 "Raise it, or use `ps-trainer export` for the weights as they are."
@@ -59,8 +65,8 @@ class TimeLimit:
         now = time.monotonic()
         return self._trained + now - self._began, self._deadline - self._kept - now
 
-    def rehearse(self, weights: Arrays, checkpoint_seconds: float) -> None:
-        """Times a little of what follows training, on this machine and with these weights."""
+    def rehearse(self, weights: Arrays, checkpoint_seconds: float, dev_seconds: float) -> None:
+        """Times a little of what follows training. A slow model is judged by its last validation, of `dev_seconds`."""
         if time.monotonic() - self._rehearsed_at < self._limit / (2 * REHEARSALS):
             return
         self._rehearsed_at, settings, task = time.monotonic(), self._settings, self._task
@@ -68,10 +74,15 @@ class TimeLimit:
         scoring = 0.0
         if audio:
             sample = _sample(self._sets[max(audio, key=audio.__getitem__)])
-            seconds = min(_timed(lambda: task.evaluate(weights, sample, settings.dev_batch_size)) for _ in range(2))
-            # Dev is scored for the last epoch, for a mean of epochs, to calibrate, and for the chosen weights.
-            more_passes = 1 + (settings.average_best > 1) + task.calibrates
-            scoring = seconds * (sum(audio.values()) + more_passes * audio.get("dev", 0)) / sample.seconds.sum()
+            pace = dev_seconds / audio["dev"] if dev_seconds else 0.0
+            if pace * sample.seconds.sum() < _LONGEST_REHEARSAL:
+                seconds = min(_timed(lambda: task.evaluate(weights, sample, settings.dev_batch_size)) for _ in range(2))
+                pace = seconds / sample.seconds.sum()
+            # Dev is scored for the last epoch, for a mean of epochs, and then to calibrate and with the result of that.
+            more_passes = (
+                (settings.average_best > 1) + task.calibrates + bool(task.calibrates or settings.lm_binary_path)
+            )
+            scoring = pace * (sum(audio.values()) + more_passes * audio.get("dev", 0))
             scoring += task.search_seconds(weights, sample, self._sets.get("dev"), self._sets.get("test"))
         # The last checkpoint is written twice, and each of those that are averaged is read twice.
         self._kept = self._export_seconds + scoring + checkpoint_seconds * (2 + settings.average_best)

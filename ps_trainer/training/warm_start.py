@@ -1,5 +1,6 @@
 """Starting a new run from the weights of another run, ours or DeepSpeech's."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ps_trainer.artifacts.checkpoints import Checkpoints, Source
@@ -10,11 +11,14 @@ from ps_trainer.compat import tf1_checkpoints
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.alphabet import describe
 from ps_trainer.errors import BadInput
+from ps_trainer.hub.base_model import BaseModel
 from ps_trainer.storage.paths import Location
 from ps_trainer.tasks.asr.task import SpeechRecognition
 from ps_trainer.tasks.base import Task, initial_weights
+from ps_trainer.tasks.pretrained.fine_tuning import FineTuning
 from ps_trainer.tasks.registry import create_task
 from ps_trainer.terminal import console
+from ps_trainer.training.pretrained_start import fetch_base, following
 from ps_trainer.training.resolution import resolve_settings, restore_task
 
 
@@ -28,9 +32,18 @@ class WarmStart(NamedTuple):
         settings = self.settings.with_stored(values)
         return WarmStart(settings, create_task(settings, self.task.state()), self.source) if values else self
 
+    @property
+    def briefing(self) -> dict[str, Any]:
+        """What a worker cannot find out for itself."""
+        return self.task.base.as_state() if isinstance(self.task, FineTuning) else {}
+
     def first_snapshot(self) -> Snapshot:
         """Of a new run. DeepSpeech's state of Adam is taken too, if every layer is."""
         settings, source = self.settings, self.source
+        if source is None and isinstance(self.task, FineTuning):
+            text = f"--letter_case {settings.letter_case} --punctuation {settings.punctuation}"
+            console.say(f"Starting from {self.task.base.name}, with the transcripts read as by {text}")
+            return Snapshot(self.task.pretrained_weights(), {}, Progress())
         weights = initial_weights(self.task.weight_specs, settings.random_seed)
         if source is None:
             return Snapshot(weights, {}, Progress())
@@ -42,19 +55,42 @@ class WarmStart(NamedTuple):
         return Snapshot(weights, {} if dropped else source.read("optimiser"), Progress())
 
 
-def resolve_warm_start(given: Settings, *, is_chief: bool, exports: bool = False) -> WarmStart:
-    """The final settings and task of a training run, and the checkpoint of another run that it starts from, if any."""
+def resolve_warm_start(
+    given: Settings, *, is_chief: bool, exports: bool = False, briefing: Callable[[], dict[str, Any]] = dict
+) -> WarmStart:
+    """The final settings and task of a training run, and the checkpoint of another run that it starts from, if any.
+
+    A worker calls `briefing` to wait for the chief's account of a pretrained model.
+    """
     source = _source(given, is_chief)
-    settings = resolve_settings(given, source.checkpoint if source else None, exports=exports)
+    if source:
+        base = BaseModel.if_in(source.checkpoint.state.task)
+        settings = resolve_settings(given, source.checkpoint, exports=exports)
+        settings = following(base, settings) if base else settings
+    else:
+        base = (_own_base(given) if is_chief else _chiefs_base(briefing())) if given.pretrained else None
+        settings = resolve_settings(following(base, given) if base else given, None, exports=exports)
     if source and not settings.drop_source_layers:
         task = restore_task(settings, source.checkpoint)
         if isinstance(task, SpeechRecognition):
             _check_it_can_spell(task, source.checkpoint.path)
     else:
-        task = create_task(settings)
+        task = create_task(settings, base.as_state() if base else None)
         if source and settings.drop_source_layers > (most := len(task.layers_from_last)):
             raise BadInput(f"--drop_source_layers can be at most {most} for this model. Lower it.")
     return WarmStart(settings, task, source)
+
+
+def _own_base(settings: Settings) -> BaseModel:
+    """A run that resumes has it in its checkpoints, and needs neither the hub nor the model's folder."""
+    latest = Checkpoints(settings.checkpoint_dir).latest if settings.checkpoint_dir else None
+    return (BaseModel.if_in(latest.state.task) if latest else None) or fetch_base(settings)
+
+
+def _chiefs_base(briefing: dict[str, Any]) -> BaseModel:
+    if not (base := BaseModel.if_in(briefing)):
+        raise BadInput("It was given --pretrained, and the chief was not. Give every task the same settings.")
+    return base
 
 
 def _source(settings: Settings, is_chief: bool) -> Source | None:

@@ -63,13 +63,14 @@ def worker(index):
 
 
 class Lab:
-    def __init__(self, processes, speech, folder, scheme, workers=2, jobs=None, hosts=None):
-        """`hosts` gives the words that run a command on a task's host."""
+    def __init__(self, processes, speech, folder, scheme, workers=2, jobs=None, hosts=None, without=()):
+        """`hosts` gives the words that run a command on a task's host. `without` names flags to leave out."""
         self.processes, self.folder, self._hosts = processes, folder / "run", hosts or {}
         self.jobs = jobs or local_jobs(chief=1, ps=int(scheme != "allreduce"), worker=workers)
         self._flags = tiny_flags(
             speech, epochs=100000, scheme=scheme, checkpoint_dir="run", dev_files=None, test_files=None
         )
+        self._flags = [flag for flag in self._flags if flag.partition("=")[0] not in without]
         self.commands = {}
 
     @property

@@ -50,16 +50,18 @@ def measure(gpu, backend, settings):
     from ps_trainer.engine.step import Stepper
     from ps_trainer.schemes.registry import SCHEMES
     from ps_trainer.tasks.base import initial_weights
-    from ps_trainer.tasks.registry import create_task
+    from ps_trainer.training.warm_start import resolve_warm_start
 
-    task = create_task(settings)
+    settings, task, _ = resolve_warm_start(settings, is_chief=True)
     corpus = task.corpus("train", quiet=True)
     clips = task.plan(corpus, 0)[0]  # the longest
     batch = task.collate(corpus, clips, 0)
     task.plan, task.collate = lambda *_: [clips] * LONG, lambda *_: batch
     Feed(task, corpus, worker=0, ahead=2)
     weights = initial_weights(task.weight_specs, settings.random_seed)
-    scheme = SCHEMES[settings.scheme](Stepper(settings, task, backend, LONG, {}), Snapshot(weights, {}, Progress()))
+    scheme = SCHEMES[settings.scheme](
+        Stepper(settings, task, backend, LONG, {}, (), weights), Snapshot(weights, {}, Progress())
+    )
 
     calls, reports = [], []
     for epoch, steps in enumerate([SHORT, SHORT, SHORT, LONG], LATE_EPOCH):  # two calls set everything up

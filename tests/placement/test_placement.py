@@ -12,6 +12,7 @@ import pytest
 from ps_trainer.schemes.registry import SCHEMES
 from ps_trainer.tasks.asr.models import MODELS
 from ps_trainer.tasks.speaker.encoders import ENCODERS
+from tests.tasks.pretrained import models
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")]
 
@@ -52,6 +53,18 @@ def test_a_step_copies_only_its_batch_and_what_the_ps_must_have(place, scheme):
         if not least_bytes < step["bytes"] <= most_bytes or step["copies"] >= MOST_COPIES * (1 + through_ps):
             failures += [f"{name}: {step['copies']} copies, {step['bytes']} bytes of {most_bytes}", *step["what"]]
     assert not failures, "\n".join(failures)
+
+
+def test_a_pretrained_models_step_stays_on_the_gpu(tmp_path):
+    usual = {"train_batch_size": 4, "dropout_rate": 0.1, "scheme": "local", "language": "en"}
+    cases = [
+        json.dumps({**usual, "pretrained": str(models.save(tmp_path / layout, layout)), **more})
+        for layout, more in [("base", {}), ("mms", {"tune": "lora"}), ("whisper", {"recompute": True})]
+    ]
+    for step in run("tests.placement.steps", "cluster", *cases):
+        assert step["losses"] and all(map(math.isfinite, step["losses"]))
+        assert step["batch_bytes"] / 4 < step["bytes"] <= step["batch_bytes"] + ALLOWANCE_BYTES, "\n".join(step["what"])
+        assert step["copies"] < MOST_COPIES, "\n".join(step["what"])
 
 
 def test_cudnns_ctc_gives_the_cpus_losses_and_gradients_and_long_transcripts_go_to_the_cpu():

@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ps_trainer.config.settings import Settings
 from ps_trainer.tasks.asr.models import MODELS
-from ps_trainer.training.sizing import Means, sized
+from ps_trainer.tasks.pretrained.fine_tuning import Effort
+from ps_trainer.training.sizing import Means, sized, sized_for_fine_tuning
 
 CORE, GPU = 33e9, 2e13
 
@@ -47,3 +51,22 @@ def test_what_the_user_gives_is_kept_and_counted_with():
     wide = choose(4, 30, n_hidden=1024, augment=[])
     assert not wide.keys() & {"n_hidden", "augment"}
     assert wide["validation_step"] < choose(4, 30)["validation_step"]
+
+
+def test_a_fine_tuning_batch_grows_with_the_run_up_to_the_memory_and_fills_whole_windows():
+    def seconds(hours, effort, **given):
+        values = sized_for_fine_tuning(Settings(epochs=1, **given), Means(1000, hours * 3600, 1, GPU), effort, None)
+        return values["batch_frames"] / 50 if values else None
+
+    ctc, whisper = Effort(16e9, 7e9, 0, 2e7), Effort(2e9, 7e8, 30, 2e7)
+    assert [seconds(hours, ctc) for hours in (1, 100, 10_000)] == [10, 100, 200]
+    assert [seconds(hours, whisper) for hours in (1, 100)] == [30, 90]
+    assert seconds(1, ctc, train_batch_size=3) is None
+
+
+def test_a_dev_set_that_is_slow_to_score_is_scored_less_often():
+    def step(window_seconds):
+        effort, dev = Effort(2e9, 1e9, window_seconds, 2e7), SimpleNamespace(seconds=np.full(100, 3.0))
+        return sized_for_fine_tuning(Settings(), Means(1000, 3000, 2, CORE), effort, dev)["validation_step"]
+
+    assert (step(0), step(30)) == (1, 4)

@@ -16,7 +16,7 @@ from ps_trainer.data.audio import Floats, load_audio
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.ctc_rules import TranscribedSets
 from ps_trainer.data.rows import Row
-from ps_trainer.export import saved_model
+from ps_trainer.export import onnx_file, saved_model
 from ps_trainer.processes import stop_request
 from ps_trainer.tasks import plugins
 from ps_trainer.tasks.asr import ctc
@@ -35,22 +35,30 @@ _Recognised = tuple[Row, float | None, Floats]  # with its loss and its logits
 class SpeechRecognition(AudioTask, TranscribedSets):
     target_spec = (tf.TensorSpec([None, None], tf.int32),)
     score_names = ("loss", "wer", "cer")
+    formats: Collection[ExportFormat] = ("savedmodel", "tflite", "deepspeech", "onnx")
     models = MODELS
 
     def __init__(self, settings: Settings, state: dict[str, Any] | None = None) -> None:
         super().__init__(settings)
-        self.stored_labels = state["alphabet"] if state else ()
-        create_model = plugins.find("--model", settings.model, self.models)
-        self.model: AcousticModel = create_model(settings, len(self.alphabet) + 1)
+        self.stored_labels = (state or {}).get("alphabet", ())
+        self.model = self.create_model(len(self.alphabet) + 1)
         self.frontend, self.weight_specs = self.model.frontend, self.model.weight_specs
         self.layers_from_last = getattr(self.model, "layers_from_last", ())
         self.calibrates = bool(settings.lm_binary_path) and None in (settings.lm_alpha, settings.lm_beta)
         self._decoding: Decoding | None = None
         self._is_calibrated = False  # until then decoding is greedy, which keeps each epoch's validation quick
 
+    def create_model(self, classes: int) -> AcousticModel:
+        model: AcousticModel = plugins.find("--model", self.settings.model, self.models)(self.settings, classes)
+        return model
+
     @property
     def stride(self) -> int:
         return getattr(self.model, "stride", self.settings.frame_stride)
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.stride * self.framing.step / self.framing.sample_rate
 
     def output_lengths(self, lengths: Any) -> Any:
         return getattr(self.model, "output_lengths", super().output_lengths)(lengths)
@@ -100,7 +108,7 @@ class SpeechRecognition(AudioTask, TranscribedSets):
         began, timed = time.monotonic(), 0.0
         for logits in clips:
             self._decoding.search.text(logits)
-            timed += len(logits) * self.stride * self.framing.step / self.framing.sample_rate
+            timed += len(logits) * self.frame_seconds
             if time.monotonic() - began > _SEARCH_TRIAL_SECONDS:
                 break
         searched = sum(corpus.seconds.sum() for corpus in (dev, test) if corpus)
@@ -135,8 +143,12 @@ class SpeechRecognition(AudioTask, TranscribedSets):
         def batch(values: Weights, features: tf.Tensor, lengths: tf.Tensor) -> dict[str, tf.Tensor]:
             return {"logits": self.outputs(values, features, lengths, Mode()), "lengths": self.output_lengths(lengths)}
 
+        def in_plain_arithmetic(values: Weights, audio: tf.Tensor) -> tf.Tensor:
+            features = self.frontend(audio, framing, plainly=True)[:, None]
+            return self.outputs(values, features, tf.shape(features)[:1], Mode())[:, 0]
+
         labels, framing = self.alphabet.labels, self.framing
-        seconds = self.stride * framing.step / framing.sample_rate
+        metadata = {"sample_rate": framing.sample_rate, "frame_seconds": self.frame_seconds}
         specs = [
             tf.TensorSpec([None, None, self.frontend.width], name="features"),
             tf.TensorSpec([None], tf.int32, "lengths"),
@@ -145,7 +157,7 @@ class SpeechRecognition(AudioTask, TranscribedSets):
             folder,
             weights,
             with_text,
-            {"alphabet": labels, "sample_rate": framing.sample_rate, "frame_seconds": seconds},
+            {"alphabet": labels, **metadata},
             {
                 "features": (lambda _, audio: {"features": self.frontend(audio, framing)}, [saved_model.AUDIO]),
                 "batch": (batch, specs),
@@ -154,6 +166,8 @@ class SpeechRecognition(AudioTask, TranscribedSets):
         )
         if "tflite" in formats:
             saved_model.save_tflite(folder, weights, self.answer)
+        if "onnx" in formats:
+            onnx_file.write(folder, weights, in_plain_arithmetic, labels, metadata)
         return {"decoder": self._decoding.export(folder) if self._decoding else None}
 
     def infer(self, weights: Arrays, audio: str) -> str:

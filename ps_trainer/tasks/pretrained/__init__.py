@@ -1,0 +1,1 @@
+"""Fine-tuning wav2vec 2.0 and Whisper."""
