@@ -74,7 +74,7 @@ def _compute_fix(split: TimeSplit, scheme: str) -> str:
                 f"more workers would not help, since with only {steps / workers:,.0f} steps each, twice as many would "
                 f"reach the same error {gain:.1f} times as soon, so use faster ones or a lower --train_batch_size"
             )
-    return "to go faster, add workers or GPUs, or train a smaller model"
+    return "to go faster, add workers or GPUs, or lower --n_hidden or raise --frozen_layers of a pretrained model"
 
 
 def _time_lost(split: TimeSplit) -> dict[Limit, float]:

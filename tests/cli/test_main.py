@@ -38,7 +38,7 @@ def test_help_is_shown_whatever_mistakes_stand_beside_it(capsys, name, flag):
         ("launch --dev_files dev.csv", "Missing --train_files"),
         ("launch --job_name ps", "`launch` does not take --job_name"),
         ("export --checkpoint_dir nowhere --export_dir e", "nowhere holds no whole checkpoint"),
-        ("export --checkpoint_dir d --export_dir e --format onnx", "--format cannot be 'onnx'"),
+        ("export --checkpoint_dir d --export_dir e --format gguf", "--format cannot be 'gguf'"),
         ("transcribe --export_dir nowhere a.wav", "nowhere holds no export"),
     ],
 )

@@ -50,7 +50,7 @@ def test_a_switch_leaves_a_file_name_alone():
         ("--epochs many", "--epochs cannot be 'many': expected a valid integer"),
         ("--learning_rate -1e-3", "--learning_rate cannot be '-1e-3': expected greater than 0"),
         ("--learning_rate nan", "expected a finite number"),
-        ("--model lstm", "expected deepspeech, bilstm, conv, glu, ge2e or package.module:factory"),
+        ("--model lstm", "expected deepspeech, bilstm, conv, glu, ge2e, wav2vec2, whisper or package.module:factory"),
         ("--strict=perhaps", "expected true or false"),
         ("--cache_dir gs://bucket/cache", "expected a path on this machine"),
         ("--checkpoint_dir hdfs://node/run", "expected a path, gs://BUCKET/PATH or s3://BUCKET/PATH"),
