@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from ps_trainer.config.settings import PRETRAINED_MODELS
 from ps_trainer.errors import BadInput, Failure
 from ps_trainer.hub.base_model import BaseModel, json_object
 from ps_trainer.terminal import console
@@ -18,7 +19,6 @@ _CARD = "README.md"
 _SMALL_FILES = (*_CONFIGS, *TOKENIZER_FILES, _CARD)
 _LARGEST_FILE = 2**26  # bytes. Whisper's tokenizer has 4 MB
 _WEIGHTS = (("model.safetensors", "model-*-of-*.safetensors"), ("pytorch_model.bin", "pytorch_model-*-of-*.bin"))
-_FAMILIES = ("wav2vec2", "whisper")
 
 
 def describe(name: str) -> BaseModel:
@@ -28,7 +28,7 @@ def describe(name: str) -> BaseModel:
     files = {each: _text(folder / each) for each in _SMALL_FILES if (folder / each).is_file()}
     if "config.json" not in files:
         raise BadInput(f"--pretrained {name} has no config.json. Name a model that transformers saved.")
-    if (family := json_object(files["config.json"], f"{name}/config.json").get("model_type")) not in _FAMILIES:
+    if (family := json_object(files["config.json"], f"{name}/config.json").get("model_type")) not in PRETRAINED_MODELS:
         raise BadInput(
             f"--pretrained {name} is of the architecture {str(family)[:40]!r}. Name a model whose model_type is "
             "wav2vec2, such as facebook/wav2vec2-base-960h, XLS-R or MMS, or whisper, such as openai/whisper-small."

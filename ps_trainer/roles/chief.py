@@ -33,7 +33,7 @@ from ps_trainer.training.cluster_setup import ClusterSetup
 from ps_trainer.training.early_stopping import why_stalled
 from ps_trainer.training.finaliser import Finaliser, plan_export
 from ps_trainer.training.loop import TrainingLoop
-from ps_trainer.training.memory_needs import check_memory, jobs_beside
+from ps_trainer.training.memory_needs import check_host
 from ps_trainer.training.monitor import Monitor
 from ps_trainer.training.out_of_memory import explaining_out_of_memory
 from ps_trainer.training.time_limit import TimeLimit, has_ended
@@ -55,9 +55,7 @@ def run_chief(cluster: Cluster | None, settings: Settings, worker_history: Worke
         explaining_out_of_memory(CHIEF if cluster else None, settings),
     ):
         warm_start = resolve_warm_start(settings, is_chief=True, exports=True)
-        if warm_start.settings.pretrained:
-            servers = len(cluster.roles("ps")) if cluster else 0
-            check_memory(warm_start.settings, warm_start.task, jobs_beside(CHIEF, cluster), servers)
+        check_host(CHIEF, cluster, warm_start.settings, warm_start.task)
         membership.brief(warm_start.briefing)
         with closing(warm_start.task):
             Chief(warm_start, cluster, membership, record).run()

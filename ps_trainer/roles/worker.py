@@ -14,7 +14,7 @@ from ps_trainer.membership.control_channel import PeerStatus
 from ps_trainer.membership.fingerprint import training_fingerprint
 from ps_trainer.membership.server import serve
 from ps_trainer.terminal import console
-from ps_trainer.training.memory_needs import check_memory, jobs_beside
+from ps_trainer.training.memory_needs import check_host
 from ps_trainer.training.out_of_memory import explaining_out_of_memory
 from ps_trainer.training.warm_start import resolve_warm_start
 
@@ -28,8 +28,7 @@ def run_worker(role: Role, cluster: Cluster, settings: Settings) -> int:
         with explaining_out_of_memory(role, settings):
             devices = find_devices(settings)
             agreed, task, _ = resolve_warm_start(settings, is_chief=False, briefing=briefing.result)
-            if agreed.pretrained:
-                check_memory(agreed, task, jobs_beside(role, cluster), len(cluster.roles("ps")))
+            check_host(role, cluster, agreed, task)
             corpus = task.corpus("train", quiet=True)
             hardware = with_own_precision(devices, agreed, task)
             feed = start_feeding(agreed, task, corpus, role.index, hardware)

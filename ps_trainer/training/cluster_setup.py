@@ -132,15 +132,16 @@ class ClusterSetup:
         if earlier and earlier.cluster == shape:
             console.say(f"The cluster is as it was, so the scheme stays {earlier.scheme}")
             return earlier
-        if isinstance(task, FineTuning):
-            work = sizing.fine_tuning_step(task.effort, corpus.seconds.sum() / len(task.plan(corpus, 0)))
-            estimates = [work / speed for speed in self._speeds]
-        else:
-            estimates = [sizing.step_seconds(settings, self._means(corpus), speed) for speed in self._speeds]
-        seconds = self._step_seconds or estimates
+        seconds = self._step_seconds or self._estimated_step_seconds(settings, task, corpus)
         choice = auto.choose(auto.measure(settings, task, corpus, backend, seconds), settings, shape)
         console.say(choice.why)
         return choice
+
+    def _estimated_step_seconds(self, settings: Settings, task: Task, corpus: Corpus) -> list[float]:
+        if isinstance(task, FineTuning):
+            work = sizing.fine_tuning_step(task.effort, corpus.seconds.sum() / len(task.plan(corpus, 0)))
+            return [work / speed for speed in self._speeds]
+        return [sizing.step_seconds(settings, self._means(corpus), speed) for speed in self._speeds]
 
     def _list_own_task(self, job: str, devices: str) -> None:
         address = str(self._cluster.addresses[CHIEF]) if self._cluster else socket.gethostname()

@@ -21,12 +21,16 @@ _OWN_OPTIMISER = 2  # more copies, on a worker that keeps Adam's state itself
 _PROCESS_BYTES = 4e8
 
 
-def jobs_beside(role: Role, cluster: Cluster | None) -> list[str]:
-    """Of all the tasks on that one's host."""
-    if not cluster:
-        return ["chief", "worker"]
-    host = cluster.addresses[role].host
-    return [each.job for each, address in cluster.addresses.items() if address.host == host]
+def check_host(role: Role, cluster: Cluster | None, settings: Settings, task: Task) -> None:
+    """For all the tasks of a training run that are on that one's host."""
+    if not settings.pretrained:
+        return
+    if cluster:
+        host = cluster.addresses[role].host
+        jobs = [each.job for each, address in cluster.addresses.items() if address.host == host]
+        check_memory(settings, task, jobs, len(cluster.roles("ps")))
+    else:
+        check_memory(settings, task, ["chief", "worker"])
 
 
 def check_memory(settings: Settings, task: Task, jobs: Sequence[str], servers: int = 0) -> None:
