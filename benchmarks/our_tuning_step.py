@@ -12,11 +12,11 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.data.audio import load_audio
 from ps_trainer.tf_setup import start_tensorflow
 
-CLIPS, BATCH_SIZE, EPOCHS = 8, 4, 3
+BATCHES, BATCH_SIZE, EPOCHS = 2, 4, 3
 
 
 def main(folder: Path, values: dict[str, object]) -> None:
-    start_tensorflow()
+    start_tensorflow(fine_tunes=True)
     from ps_trainer.cluster.hardware import Hardware
     from ps_trainer.engine.backend import SingleProcessBackend
     from ps_trainer.engine.feed import start_feeding
@@ -24,12 +24,12 @@ def main(folder: Path, values: dict[str, object]) -> None:
     from ps_trainer.schemes.registry import SCHEMES
     from ps_trainer.training.warm_start import resolve_warm_start
 
-    files = {"train_files": [harness.corpus("an4") / "train.csv"], "limit_train": CLIPS, "cache_dir": folder}
+    files = {"train_files": [harness.corpus("an4") / "train.csv"], "cache_dir": folder}
     usual = {"train_batch_size": BATCH_SIZE, "clip_norm": 1, "dropout_rate": 0, "learning_rate": 1e-5, "language": "en"}
     warm_start = resolve_warm_start(Settings(**files, **usual, **values, scheme="async"), is_chief=True)
     settings, task, _ = warm_start
     corpus, hardware = task.corpus("train", quiet=True), Hardware(kind="CPU", devices=1, precision="float32")
-    plan, arrays = task.plan(corpus, 0), {}
+    plan, arrays = task.plan(corpus, 0)[:BATCHES], {}
     for number, indices in enumerate(plan):
         clips = [load_audio(corpus.rows[index].audio, 16000) for index in indices]
         arrays |= {f"{number}/audio": np.concatenate(clips), f"{number}/ends": np.cumsum(list(map(len, clips)))}
@@ -47,7 +47,8 @@ def main(folder: Path, values: dict[str, object]) -> None:
         scheme.train(epoch, range(len(plan)), lambda: False, lambda _: None)
         print("Finished an epoch", flush=True)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    (folder / "ours.json").write_text(json.dumps({"peak": peak, "audio": corpus.seconds.sum()}))
+    audio = sum(float(corpus.seconds[indices].sum()) for indices in plan)
+    (folder / "ours.json").write_text(json.dumps({"peak": peak, "audio": audio}))
 
 
 main(Path(sys.argv[1]), json.loads(sys.argv[2]))

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Callable
@@ -19,7 +20,9 @@ _KEEPALIVE = (
 )
 
 
-def start_tensorflow(*, gpus: bool = True, keepalive: bool = False, trains: bool = True) -> None:
+def start_tensorflow(
+    *, gpus: bool = True, keepalive: bool = False, trains: bool = True, fine_tunes: bool = False
+) -> None:
     """Import TensorFlow, tuned and quiet. The user's own variables win over our defaults."""
     if not gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -31,6 +34,9 @@ def start_tensorflow(*, gpus: bool = True, keepalive: bool = False, trains: bool
     asked = os.environ.get("TF_NUM_INTEROP_THREADS", "")
     threads = int(asked) if asked.isdecimal() else 0
     os.environ["TF_NUM_INTEROP_THREADS"] = str(max(2, threads or cpus))
+    if fine_tunes and platform.machine() == "x86_64":
+        # TensorFlow turns it on only for recent processors. Without it, a wide matrix product can take twice as long.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if keepalive:
         options = [_KEEPALIVE, os.environ.get("TF_GRPC_DEFAULT_OPTIONS")]
         os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, options))

@@ -187,7 +187,8 @@ def _address_space_is_limited() -> bool:
 
 def _run_role(role: Role, cluster: Cluster | None, settings: Settings, worker_history: WorkerHistory) -> int:
     trains = role.job == "worker" or cluster is None
-    start_tensorflow(gpus=trains or (role == CHIEF and settings.chief_gpu), keepalive=role == CHIEF, trains=trains)
+    gpus, fine_tunes = trains or (role == CHIEF and settings.chief_gpu), bool(settings.pretrained)
+    start_tensorflow(gpus=gpus, keepalive=role == CHIEF, trains=trains, fine_tunes=fine_tunes)
     keep_freed_memory(large_blocks=False)  # until it turns out to take the steps of a small model
     if role == CHIEF:
         from ps_trainer.roles.chief import run_chief

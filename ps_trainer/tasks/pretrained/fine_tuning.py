@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ps_trainer.artifacts.state import Arrays
 from ps_trainer.hub.base_model import BaseModel
 
-KEPT_FOR_A_WIDTH = 18 * 4  # bytes that a block keeps for the backward pass, for each frame and unit of width
+KEPT_FOR_A_WIDTH = 30 * 4  # bytes that a block keeps for the backward pass, for each frame and unit of width
 
 
 class Effort(NamedTuple):
