@@ -6,7 +6,7 @@ WORKDIR /source
 COPY pyproject.toml setup.cfg README.md LICENSE ./
 COPY cluster_configs cluster_configs
 COPY ps_trainer ps_trainer
-RUN pip install ".[gcs,s3,lm,onnx]"
+RUN pip install ".[gcs,s3,lm,onnx,parquet]"
 RUN useradd --uid 1000 --create-home trainer && install --directory --owner trainer /workspace
 # With no shell in between, ps-trainer gets the stop signal itself and saves a last checkpoint.
 ENTRYPOINT ["ps-trainer"]

@@ -37,10 +37,10 @@ if [ ! -e .clients/installed ]; then
   touch .clients/installed
 fi
 
-# transformers is the reference for pretrained models. Its own environment keeps PyTorch out of the product's.
-if [ ! -e .clients/transformers/installed ]; then
+# transformers is the reference for pretrained models, and the other two write corpora. PyTorch stays out of the product.
+peers=(torch==2.13.0 transformers==5.27.1 peft lhotse==1.33.0 urllib3 webdataset==1.0.2) # lhotse needs urllib3
+if [ "$(cat .clients/transformers/installed 2>/dev/null)" != "${peers[*]}" ]; then
   python3 -m venv --clear .clients/transformers
-  .clients/transformers/bin/python -m pip install --quiet --no-compile --disable-pip-version-check \
-    torch==2.13.0 transformers==5.27.1 peft
-  touch .clients/transformers/installed
+  .clients/transformers/bin/python -m pip install --quiet --no-compile --disable-pip-version-check "${peers[@]}"
+  echo "${peers[*]}" >.clients/transformers/installed
 fi

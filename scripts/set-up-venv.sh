@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Makes .venv in the checkout and installs ps-trainer there, with the lm and onnx extras and any that are named. Quick when that is already done.
+# Makes .venv in the checkout and installs ps-trainer there, with the lm, onnx and parquet extras and any that are named. Quick when that is already done.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 exec >&2 # standard output is left to the command that follows
 
-extras="lm onnx $*"
+extras="lm onnx parquet $*"
 if [ -e /proc/driver/nvidia/version ] || nvidia-smi -L >/dev/null 2>&1; then
   extras="$extras gpu"
 fi

@@ -1,7 +1,10 @@
 """Small corpora, and the settings of a model that trains on them in moments."""
 
 import csv
+import io
 import shutil
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -9,6 +12,7 @@ import soundfile
 from ps_trainer import demo
 from ps_trainer.config.settings import Settings
 
+PEER_PYTHON = Path(__file__).parents[1] / ".clients/transformers/bin/python"  # with PyTorch and what needs it
 TRAIN_CLIPS = 46
 BATCHES = 12  # the last has two clips
 TINY = {"model": "bilstm", "n_hidden": 16, "n_layers": 1, "train_batch_size": 4, "learning_rate": 0.01}
@@ -49,3 +53,17 @@ def write_manifest(path, rows):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("wav_filename", "wav_filesize", "transcript"), *((a, 0, b) for a, b in rows)])
     return path
+
+
+def encoded(samples, container):
+    soundfile.write(file := io.BytesIO(), samples, 16000, format=container)
+    return file.getvalue()
+
+
+def tar_file(members):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, content in members.items():
+            entry, content = tarfile.TarInfo(name), content if isinstance(content, bytes) else content.encode()
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return file.getvalue()

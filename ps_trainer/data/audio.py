@@ -12,7 +12,7 @@ import numpy as np
 import soxr
 
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS, ModelSettings
-from ps_trainer.data import decoders
+from ps_trainer.data import archives, decoders
 from ps_trainer.data.channels import mixed_down
 from ps_trainer.data.decoders import Floats as Floats
 from ps_trainer.data.decoders import UnusableAudio as UnusableAudio
@@ -66,7 +66,9 @@ def audio_blocks(path: str, sample_rate: int, longest: float) -> Iterator[Floats
 def opened(path: str, part: Part) -> Iterator[IO[bytes]]:
     try:
         location = locate(path)
-        if isinstance(location, ObjectPath) and part == WHOLE:
+        if archives.file_of(path) != path:
+            yield io.BytesIO(archives.read_clip(path))
+        elif isinstance(location, ObjectPath) and part == WHOLE:
             yield io.BytesIO(location.read_bytes())  # in one request
         elif isinstance(location, ObjectPath) or location.is_file() or not location.exists():
             with location.open("rb", 1 << 16) as file:

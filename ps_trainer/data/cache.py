@@ -19,12 +19,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS
-from ps_trainer.data import audio
+from ps_trainer.data import archives, audio
 from ps_trainer.data.audio import Floats, Framing
 from ps_trainer.data.rows import WHOLE, Part, Row
 from ps_trainer.errors import Failure
 from ps_trainer.files import atomic_write
-from ps_trainer.storage.paths import ObjectPath, is_url
+from ps_trainer.storage.paths import is_url, locate
 
 FORMAT_VERSION = 2  # it must also change whenever decoding does
 
@@ -149,14 +149,10 @@ def _label(part: Part) -> bytes:
 
 def _file_version(path: str) -> list[int]:
     try:
-        if is_url(path):
-            size, version = ObjectPath(path).stat()
-            return [size, 0, int.from_bytes(_digest(version.encode()), signed=True)]
-        status = os.stat(path)  # noqa: PTH116
+        size, *marks = archives.version(locate(archives.file_of(path)))
     except OSError as error:
         raise audio.unreadable(path, error) from None
-    # Copying tools keep the modification time; nothing keeps the change time.
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return [size, 0, int.from_bytes(_digest(marks[0].encode()), signed=True)] if is_url(path) else [size, *marks]
 
 
 def _digest(content: bytes) -> bytes:

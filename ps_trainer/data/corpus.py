@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS
+from ps_trainer.data import archives
 from ps_trainer.data.audio import Framing, UnusableAudio
 from ps_trainer.data.cache import Measured
 from ps_trainer.data.overlap import overlapping
@@ -114,8 +115,9 @@ def index_corpus(
     digests, sounds = np.zeros((2, len(rows)), "S8")
     reasons: dict[int, str] = {}
 
-    def examine(start: int) -> int:
-        for index in (chunk := range(start, min(start + _CHUNK_ROWS, len(rows)))):
+    def examine(chunk: range) -> int:
+        for index in chunk:
+            stop_request.check()
             try:
                 if not rows[index].problem:
                     rows[index], measured = _measured(rows[index], measure, longest)
@@ -127,14 +129,13 @@ def index_corpus(
         return len(chunk)
 
     # Each process takes its own order, so that those which share a cache divide the work instead of repeating it.
-    starts = list(range(0, len(rows), _CHUNK_ROWS))
-    random.Random().shuffle(starts)
+    chunks = list(_chunks(rows))
+    random.Random().shuffle(chunks)
     waiting = _THREADS_FOR_A_BUCKET if any(is_url(row.audio) for row in rows) else 0
     threads = max(waiting, usable_cpus())  # decoding and features release the GIL
     with progress_bar(title, len(rows)) as advance, ThreadPoolExecutor(threads) as pool:
-        for done in pool.map(examine, starts):  # which cancels the rest if the loop is left
+        for done in pool.map(examine, chunks):  # which cancels the rest if the loop is left
             advance(done)
-            stop_request.check()
 
     usable = [index for index in range(len(rows)) if index not in reasons]
     digest = hashlib.blake2b(digests[usable].tobytes(), digest_size=8)
@@ -149,6 +150,15 @@ def index_corpus(
         without_audio=[rows[index] for index in sorted(reasons) if rows[index].problem],
         digest=digest.hexdigest(),
     )
+
+
+def _chunks(rows: Sequence[Row]) -> Iterator[range]:
+    start = 0
+    for together, run in itertools.groupby(rows, lambda row: archives.read_together(row.audio)):
+        end = start + sum(1 for _ in run)
+        size = end - start if together else _CHUNK_ROWS
+        yield from (range(first, min(end, first + size)) for first in range(start, end, size))
+        start = end
 
 
 def _measured(row: Row, measure: Measure, longest: float) -> tuple[Row, Measured]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from ps_trainer.data import splits
-from ps_trainer.data.formats import folders, json_lines, kaldi, lists, tables
+from ps_trainer.data.formats import folders, json_lines, kaldi, lhotse, lists, parquet, shards, tables, webdataset
 from ps_trainer.data.rows import Row, Split
 from ps_trainer.errors import BadInput
 from ps_trainer.files import files_below, is_file, is_folder, names_in
@@ -13,7 +13,10 @@ from ps_trainer.storage.paths import Location, locate
 from ps_trainer.text_files import text_lines
 
 _OPENING_LINES = 50
-_LAYOUTS = "Common Voice or FLEURS (train.tsv), LibriSpeech (*.trans.txt), Kaldi (wav.scp) or THCHS-30 (*.wav.trn)"
+_LAYOUTS = (
+    "Common Voice or FLEURS (train.tsv), LibriSpeech (*.trans.txt), Kaldi (wav.scp), THCHS-30 (*.wav.trn), "
+    "Lhotse (*cuts*.jsonl.gz) or shards (*.parquet, *.tar)"
+)
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 
 _Readers = dict[Split | None, Callable[[], Iterator[Row]]]  # of each set that a path holds; None where it is just one
@@ -39,15 +42,21 @@ def splits_in(path: Location) -> list[Split]:
 
 
 def _readers(path: Location, needs_text: bool) -> _Readers:
-    return _of_a_folder(path, needs_text) if is_folder(path) else _of_a_file(path)
+    return _of_a_folder(path, needs_text) if is_folder(path) else _of_a_file(path, needs_text)
 
 
-def _of_a_file(path: Location) -> _Readers:
+def _of_a_file(path: Location, needs_text: bool) -> _Readers:
+    if parquet.recognises(path.name):
+        return {None: partial(parquet.read, path, needs_text=needs_text)}
+    if webdataset.recognises(path.name):
+        return {None: partial(webdataset.read, path, needs_text=needs_text)}
     opening = list(itertools.islice(text_lines(path), _OPENING_LINES))
     if header := tables.find_header(path, opening):
         return {split: partial(tables.read, path, header, split) for split in tables.splits_in(path, header)}
     if json_lines.recognises(opening):
         return {None: partial(json_lines.read, path)}
+    if lhotse.recognises(opening):
+        return {None: partial(lhotse.read, path, opening)}
     if kaldi.recognises(path):
         return {None: partial(kaldi.read, path.parent)}
     if folders.is_librispeech(path.name):
@@ -60,7 +69,8 @@ def _of_a_file(path: Location) -> _Readers:
         return {None: partial(lists.read, path)}
     raise BadInput(
         f"{path}: no header names the columns wav_filename and transcript, and it is no manifest of Common Voice, "
-        "FLEURS, NeMo or wav2letter. Make its first line wav_filename,wav_filesize,transcript (the size is optional)."
+        "FLEURS, NeMo, Lhotse or wav2letter. Make its first line wav_filename,wav_filesize,transcript "
+        "(the size is optional)."
     )
 
 
@@ -70,13 +80,19 @@ def _of_a_folder(folder: Location, needs_text: bool) -> _Readers:
     if sets := splits.sets_in(folder):
         return _each(partial(read_corpus, needs_text=needs_text), sets)
     if len(spontaneous := list(filter(tables.is_spontaneous_speech, names_in(folder)))) == 1:
-        return _of_a_file(folder / spontaneous[0])
+        return _of_a_file(folder / spontaneous[0], needs_text)
     names = files_below(folder)
     if chapters := [name for name in names if folders.is_librispeech(name)]:
         return _each(folders.read_librispeech, splits.by_their_folders(folder, chapters))
     if folders.is_thchs(folder, names):
         return {None: partial(folders.read_thchs, folder, names)}
-    if not (clips := folders.clips_among(names)):
+    clips = folders.clips_among(names)
+    # Loose clips may lie beside the archive that they came in, and a few samples beside a set of Parquet files.
+    packed = [*filter(parquet.recognises, names)] if needs_text or not clips else []
+    packed = packed or ([] if clips else [*filter(webdataset.recognises, names)])
+    if manifests := json_lines.tarred_among(names) or lhotse.manifests_among(names) or packed:
+        return _each(partial(read_corpus, needs_text=needs_text), shards.by_their_names(folder, manifests))
+    if not clips:
         raise BadInput(f"{folder} holds no audio, and is not a folder of {_LAYOUTS}. Name one, or a manifest.")
     if needs_text:
         raise BadInput(

@@ -7,6 +7,12 @@ from functools import cache
 # Soft hyphens, zero-width spaces and marks of direction guide the layout alone. The joiners U+200C and U+200D stay,
 # because they change the spelling in Persian and in Indic scripts.
 _LAYOUT = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+def is_text(value: object) -> bool:
+    """JSON's escapes can spell what no text file can hold."""
+    return isinstance(value, str) and not _NOT_TEXT.search(value)
 
 
 def tidy(text: str) -> str:

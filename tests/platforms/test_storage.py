@@ -8,6 +8,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -21,7 +23,7 @@ from ps_trainer.files import atomic_write, bring, is_folder, names_in, write_tex
 from ps_trainer.storage import lease, s3, services
 from ps_trainer.storage.paths import ObjectPath
 from ps_trainer.telemetry.tensorboard import TensorBoard
-from tests.corpora import TRAIN_CLIPS, tiny_flags, write_tone
+from tests.corpora import TRAIN_CLIPS, tar_file, tiny_flags, write_tone
 from tests.platforms import buckets
 from tests.platforms.fake_store import FakeStore
 from tests.platforms.runs import AWKWARD
@@ -70,6 +72,16 @@ def test_manifests_find_their_clips_and_the_cache_notices_a_new_version(folder, 
         write_bytes(folder / "x.wav", write_tone(tmp_path / "x.wav", pitch=pitch).read_bytes())
         assert cache.measure(clips[0]) == cache.measure(str(tmp_path / "x.wav"))
         np.testing.assert_equal(cache.read(clips[0]), cache.read(str(tmp_path / "x.wav")))
+
+
+def test_clips_are_read_from_shards_in_place(folder, tmp_path):
+    clip = write_tone(tmp_path / "x.wav")
+    pq.write_table(pa.table({"audio": [clip.read_bytes()], "text": ["a"]}), table := io.BytesIO())
+    write_bytes(folder / "parquet/train-0.parquet", table.getvalue())
+    write_bytes(folder / "tar/train-0.tar", tar_file({"x.txt": "a", "x.wav": clip.read_bytes()}))
+    cache = FeatureCache(tmp_path, Features("plain", 1, Framing(16000, 1, 1), lambda samples: samples[:, None]))
+    rows = read_manifests([folder / "parquet", folder / "tar"], "train")
+    assert [(row.text, cache.measure(row.audio)) for row in rows] == [("a", cache.measure(str(clip)))] * 2
 
 
 def test_a_live_run_holds_its_folder_and_a_dead_ones_lock_does_not(folder, monkeypatch):

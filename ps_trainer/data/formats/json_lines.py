@@ -1,19 +1,22 @@
-"""NeMo's manifests: a JSON object on each line, or an array of them."""
+"""NeMo's manifests: a JSON object on each line, or an array of them. The clips may be in tar files."""
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+from ps_trainer.data.formats.tarred import TarredClips
 from ps_trainer.data.rows import Part, Row, folder_of, locate_audio, unreadable_row
-from ps_trainer.data.transcripts import tidy
+from ps_trainer.data.transcripts import is_text, tidy
 from ps_trainer.errors import BadInput
+from ps_trainer.files import is_file
 from ps_trainer.storage.paths import Location, locate
 from ps_trainer.text_files import LONGEST_LINE, text_lines, whole_text
 
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_TARRED = re.compile(r"(.*?)tarred_audio_manifest(?:_version_(\d{1,9}))?\.json")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 
 
@@ -21,15 +24,37 @@ def recognises(opening: list[str]) -> bool:
     return any(re.match(r'[\s\[]*(\{.*)?"audio_file(path|name)"\s*:', line) for line in opening)
 
 
+def tarred_among(names: list[str]) -> list[str]:
+    """The latest manifest of each tarred set. It includes the earlier ones."""
+    found = sorted(filter(None, map(_TARRED.fullmatch, names)), key=lambda match: int(match[2] or 0))
+    return sorted({match[1]: match[0] for match in found}.values())
+
+
 def read(path: Location) -> Iterator[Row]:
-    folder = folder_of(path)
+    folder, tarred = folder_of(path), TarredClips()
+
+    @cache
+    def shard(number: str) -> Location | None:
+        places = (folder, folder.parent)  # sharded_manifests/ lies below
+        return next(filter(is_file, (place / f"audio_{number}.tar" for place in places)), None)
+
+    def row_of(number: int, entry: dict[str, Any]) -> Row:
+        row, shard_id = _row(path, number, entry, folder), str(entry.get("shard_id"))
+        if row.problem or not shard_id.isdecimal() or not (archive := shard(shard_id)):
+            return row
+        stem = _string(entry, "audio_filepath", "audio_filename").strip().rpartition(".")[0]
+        # The further parts of one recording are NAME-sub1 and so on.
+        if audio := tarred.find(archive, stem) or tarred.find(archive, re.sub(r"-sub\d+$", "", stem)):
+            return replace(row, audio=audio)
+        return replace(row, audio="", problem=f"{stem[-80:]} is not in {archive.name}")
+
     for number, text in _records(path):
         try:
             entries = _entries(text)
         except BadInput as problem:
             yield unreadable_row(path, number, str(problem))
         else:
-            yield from (_row(path, number, entry, folder) for entry in entries)
+            yield from (row_of(number, entry) for entry in entries)
 
 
 def _records(path: Location) -> Iterator[tuple[int, str]]:
@@ -73,9 +98,9 @@ def _string(entry: dict[str, Any], *keys: str) -> str:
     """The first of the keys that has a value. Numbers were kept as they were written."""
     key = next((key for key in keys if entry.get(key) is not None), None)
     value = entry[key] if key else ""
-    if not isinstance(value, str) or _NOT_TEXT.search(value):
+    if not is_text(value):
         raise BadInput(f"{key} is not text")
-    return value
+    return str(value)
 
 
 def _text(entry: dict[str, Any], folder: Location) -> str:

@@ -1,23 +1,20 @@
 """Kaldi's data folders."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
-from pathlib import Path
 from typing import NamedTuple
 
 from ps_trainer.data.formats import pipes
-from ps_trainer.data.rows import Part, Row, folder_of, locate_audio
+from ps_trainer.data.formats.sources import Sources
+from ps_trainer.data.rows import Part, Row, folder_of
 from ps_trainer.data.transcripts import tidy
 from ps_trainer.files import is_file
-from ps_trainer.storage.paths import Location, locate
+from ps_trainer.storage.paths import Location
 from ps_trainer.text_files import text_lines
 
 RECORDINGS, _TEXTS, _SEGMENTS, _SPEAKERS = "wav.scp", "text", "segments", "utt2spk"
 _CHANNELS = {"A": 0, "B": 1}
-_REMEMBERED_RECORDINGS = 1024
 
 
 class _Entry(NamedTuple):
@@ -35,8 +32,7 @@ def read(folder: Location) -> Iterator[Row]:
     speakers = _Table(folder / _SPEAKERS).entries if is_file(folder / _SPEAKERS) else {}
     texts = _Table(folder / _TEXTS) if is_file(folder / _TEXTS) or not speakers else None
     clips = _Table(folder / _SEGMENTS) if is_file(folder / _SEGMENTS) else recordings
-    roots = _roots(folder_of(recordings.path))
-    source_of = lru_cache(_REMEMBERED_RECORDINGS)(partial(_source, roots))
+    sources = Sources(folder_of(recordings.path))
 
     def row_of(path: Location, entry: _Entry, problem: str | None = None) -> Row:
         text = tidy(texts.entries[entry.key].value) if texts and entry.key in texts.entries else ""
@@ -54,11 +50,10 @@ def read(folder: Location) -> Iterator[Row]:
             yield row_of(recordings.path, clip._replace(line=recording.line), "the recording has no file")
         else:
             try:
-                audio, whole = source_of(recording.value)
+                audio, whole = sources.find(recording.value)
                 yield replace(row_of(clips.path, clip), audio=audio, part=pipes.within(whole, part))
             except pipes.UnreadableCommand as why:
-                problem = f"the recording is a shell command, which is never run, and {why}; save its output as a file"
-                yield row_of(recordings.path, clip._replace(line=recording.line), problem)
+                yield row_of(recordings.path, clip._replace(line=recording.line), why.for_a_row)
     for entry in texts.entries.values() if texts else ():
         if entry.key not in clips.entries:
             yield row_of(folder / _TEXTS, entry, clips.problem_with(entry.key))
@@ -92,27 +87,3 @@ def _segment(value: str) -> tuple[str, Part | None]:
         return "", None
     is_valid = 0 <= first < (math.inf if last == -1 else last) and max(first, last) < 1e9 and (channel or 0) >= 0
     return name, Part(first, None if last == -1 else last, channel) if is_valid else None
-
-
-def _roots(folder: Location) -> list[Location]:
-    """Kaldi starts a relative path at the recipe's folder, which is the working folder or lies above this one."""
-    return [folder, Path.cwd(), *(folder.parents if isinstance(folder, Path) else [folder / "..", folder / "../.."])]
-
-
-def _source(roots: list[Location], source: str) -> tuple[str, Part]:
-    """The file, and the recording's place within it."""
-    if source.endswith("|") or source.startswith("|"):
-        name, part = pipes.source_of(source)
-        return _found(name, roots), part
-    if in_archive := re.fullmatch(r"(.+):([0-9]{1,18})", source):
-        return _found(in_archive[1], roots), Part(byte_offset=int(in_archive[2]))
-    return _found(source, roots), Part()
-
-
-def _found(source: str, roots: list[Location]) -> str:
-    audio = locate_audio(roots[0], source)
-    if audio != source and not is_file(locate(audio)):
-        found = next((root for root in roots if is_file(locate(locate_audio(root, source)))), roots[0])
-        roots.insert(0, roots.pop(roots.index(found)))  # the others are likely to be there too
-        audio = locate_audio(found, source)
-    return audio

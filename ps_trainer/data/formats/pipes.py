@@ -18,7 +18,9 @@ _LONGEST = 10_000  # characters
 
 
 class UnreadableCommand(Exception):
-    pass
+    @property
+    def for_a_row(self) -> str:
+        return f"the recording is a shell command, which is never run, and {self}; save its output as a file"
 
 
 @dataclass

@@ -17,19 +17,21 @@ from ps_trainer.tasks.audio_task import padded
 from ps_trainer.tasks.base import Mode, as_tensors
 from ps_trainer.tasks.pretrained import published, whisper_windows
 from ps_trainer.tasks.pretrained.ctc_head import own_labels
+from tests.corpora import PEER_PYTHON
 from tests.tasks.pretrained import models
 
 pytestmark = pytest.mark.xdist_group("transformers")  # which takes long to import
-PYTHON = Path(__file__).parents[3] / ".clients/transformers/bin/python"
 TEXT = "the tone on"
 AWKWARD_TEXTS = ["it's  2 o'clock", "ɛ́ ώ kyéma", "你好", "a <|endoftext|> b"]
 
 
 def ask_transformers(folder, jobs):
-    if not PYTHON.exists():
+    if not PEER_PYTHON.exists():
         pytest.skip("needs transformers, which scripts/install-test-platforms.sh installs")
     (path := folder / "jobs.json").write_text(json.dumps(jobs, default=str))
-    ran = subprocess.run([PYTHON, "-P", Path(__file__).with_name("reference.py"), path], capture_output=True, text=True)
+    ran = subprocess.run(
+        [PEER_PYTHON, "-P", Path(__file__).with_name("reference.py"), path], capture_output=True, text=True
+    )
     assert ran.returncode == 0, ran.stderr
     return json.loads(path.read_text())
 
