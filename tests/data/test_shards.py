@@ -93,7 +93,7 @@ def test_lhotse_never_runs_a_command_and_reports_each_bad_line(tmp_path):
     ]
     speech = [{"id": "u", "recording_id": number, "start": 0, "duration": 0.75, "text": "a"} for number in range(4)]
     speech += [speech[0] | {"start": "soon"}, speech[0] | {"text": "\ud800"}, speech[0] | {"channel": 1}]
-    write(tmp_path / "recordings.jsonl", "\n".join(map(json.dumps, recordings)))
+    write(tmp_path / "recordings.jsonl", json.dumps(recordings, indent=2))
     write(tmp_path / "supervisions.jsonl", "\r\n".join([*map(json.dumps, speech), "", "{"]))
     first, *others = rows_of(tmp_path / "supervisions.jsonl")
     assert (first.audio, first.problem) == (str(tmp_path / "a.flac"), None)

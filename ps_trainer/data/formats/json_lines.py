@@ -48,16 +48,16 @@ def read(path: Location) -> Iterator[Row]:
             return replace(row, audio=audio)
         return replace(row, audio="", problem=f"{stem[-80:]} is not in {archive.name}")
 
-    for number, text in _records(path):
+    for number, text in records(path):
         try:
-            entries = _entries(text)
+            entries = entries_in(text)
         except BadInput as problem:
             yield unreadable_row(path, number, str(problem))
         else:
             yield from (row_of(number, entry) for entry in entries)
 
 
-def _records(path: Location) -> Iterator[tuple[int, str]]:
+def records(path: Location) -> Iterator[tuple[int, str]]:
     """Each line, or all those of an object that was printed over several, without an array's own marks."""
     lines = enumerate(text_lines(path), 1)
     for number, line in lines:
@@ -70,7 +70,7 @@ def _records(path: Location) -> Iterator[tuple[int, str]]:
             yield number, text
 
 
-def _entries(text: str) -> list[dict[str, Any]]:
+def entries_in(text: str) -> list[dict[str, Any]]:
     try:
         entries = json.loads(f"[{text}]", parse_int=str, parse_float=str, parse_constant=str, strict=False)
     except json.JSONDecodeError as error:

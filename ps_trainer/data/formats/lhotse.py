@@ -1,14 +1,13 @@
 """Lhotse's manifests: cuts, supervisions with their recordings, and Shar. Each supervision is a row."""
 
-import json
 import re
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from ps_trainer.data.formats import pipes
+from ps_trainer.data.formats import json_lines, pipes
 from ps_trainer.data.formats.sources import Sources
 from ps_trainer.data.formats.tarred import TarredClips
 from ps_trainer.data.rows import Part, Row, folder_of, unreadable_row
@@ -16,11 +15,10 @@ from ps_trainer.data.transcripts import is_text, tidy
 from ps_trainer.errors import BadInput
 from ps_trainer.files import is_file
 from ps_trainer.storage.paths import Location, is_url
-from ps_trainer.text_files import text_lines
 
 _SLACK_SECONDS = 0.001  # Lhotse's own, for times that were rounded
 _NAME = re.compile(r"(?<![a-z])(cuts|supervisions)(?![a-z])[^/]*\.jsonl(\.gz)?$")
-_FIRST_KEYS = re.compile(r'"(supervisions|recording_id|sources)"\s*:')
+_KEYS = re.compile(r'"(supervisions|recording_id|sources)"\s*:')
 
 
 def _text(value: str) -> str:
@@ -35,7 +33,6 @@ _Channels = Annotated[list[int], BeforeValidator(lambda value: value if isinstan
 
 
 class _Entry(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
     id: _Text
 
 
@@ -77,7 +74,7 @@ _Parsed = TypeVar("_Parsed", bound=_Entry)
 
 
 def recognises(opening: list[str]) -> bool:
-    return any(line.lstrip().startswith("{") and '"id"' in line and _FIRST_KEYS.search(line) for line in opening[:3])
+    return any('"id"' in line for line in opening) and any(map(_KEYS.search, opening))
 
 
 def manifests_among(names: list[str]) -> list[str]:
@@ -87,7 +84,7 @@ def manifests_among(names: list[str]) -> list[str]:
 
 
 def read(path: Location, opening: list[str]) -> Iterator[Row]:
-    keys = {key for line in opening[:3] for key in _FIRST_KEYS.findall(line)}
+    keys = {key for line in opening for key in _KEYS.findall(line)}
     if "supervisions" in keys:
         return _Reader(path).cuts()
     if "recording_id" in keys:
@@ -160,15 +157,18 @@ class _Reader:
 
 def _entries(path: Location, kind: type[_Parsed]) -> Iterator[tuple[int, _Parsed | str]]:
     """Each line's entry, or what is wrong with it."""
-    for number, line in enumerate(text_lines(path), 1):
-        if line.strip():
+    for number, text in json_lines.records(path):
+        try:
+            entries = json_lines.entries_in(text)
+        except BadInput as problem:
+            yield number, str(problem)
+            continue
+        for entry in entries:
             try:
-                yield number, kind.model_validate(json.loads(line, strict=False))
+                yield number, kind.model_validate(entry)
             except ValidationError as error:
                 first = error.errors()[0]
-                yield number, f"{'.'.join(map(str, first['loc'])) or 'the line'} is wrong: {first['msg'].lower()}"
-            except (ValueError, RecursionError):
-                yield number, "not JSON; write one object on each line"
+                yield number, f"{'.'.join(map(str, first['loc']))} is wrong: {first['msg'].lower()}"
 
 
 def _partner(path: Location, own: str, other: str) -> Location:
