@@ -10,14 +10,15 @@ from pydantic.fields import FieldInfo
 
 from ps_trainer.config.shipped import shipped
 
-_PLACEHOLDERS_BY_LAST_WORD = {
+_PLACEHOLDERS_BY_ENDING = {
     "augment": "NAME[KEY=X,...]",
     "config": "FILE",
     "dir": "DIR",
     "files": "FILE,...",
     "host": "HOST:PORT",
     "hosts": "HOST:PORT,...",
-    "limit": "TIME",
+    "time_limit": "TIME",
+    "cache_limit": "SIZE",
     "pretrained": "NAME|DIR",
 }
 _PLACEHOLDERS_BY_TYPE = {bool: "", int: "N", float: "X", dict: "KEY=VALUE,...", list: "NAME,...", str: "TEXT"}
@@ -58,7 +59,7 @@ def placeholder(name: str, field: FieldInfo) -> str:
         return "NAME" if field.examples else "|".join(names)
     types = (get_origin(field.annotation), field.annotation, *get_args(field.annotation))
     by_type = next((text for kind, text in _PLACEHOLDERS_BY_TYPE.items() if kind in types), "FILE")
-    return _PLACEHOLDERS_BY_LAST_WORD.get(name.rpartition("_")[2], by_type)
+    return _PLACEHOLDERS_BY_ENDING.get(name) or _PLACEHOLDERS_BY_ENDING.get(name.rpartition("_")[2], by_type)
 
 
 def shown_default(field: FieldInfo) -> str:

@@ -26,7 +26,7 @@ from pydantic import (
     model_validator,
 )
 
-from ps_trainer.config import augmentations, durations
+from ps_trainer.config import augmentations, durations, sizes
 from ps_trainer.storage.paths import Location, is_url, locate
 
 
@@ -101,6 +101,7 @@ Stored = Annotated[Location, PlainValidator(_location), PlainSerializer(str, str
 Paths = Annotated[list[Stored], BeforeValidator(_split_commas)]
 CommaList = Annotated[list[str], BeforeValidator(_split_commas)]
 Duration = Annotated[float, Field(gt=0), BeforeValidator(durations.seconds_in), PlainSerializer(durations.written, str)]
+Size = Annotated[int, Field(ge=0), BeforeValidator(sizes.bytes_in), PlainSerializer(sizes.written, str)]
 Precision = Literal["float32", "bfloat16", "float16"]
 ExportFormat = Literal["savedmodel", "tflite", "deepspeech", "onnx", "transformers"]
 Options = TypeVar("Options", bound=BaseModel)
@@ -155,6 +156,9 @@ class DataSettings(Group):
     cache_dir: UserPath = Field(
         default_factory=_default_cache_dir,
         description="The feature cache, which processes may share. Defaults to ~/.cache/ps-trainer.",
+    )
+    cache_limit: Size | None = Field(
+        None, description="The most that the feature cache may hold, such as 50GB. Defaults to half of the free space."
     )
     strict: bool = Field(False, description="Stop at any unusable row instead of skipping it.")
 

@@ -1,14 +1,11 @@
-"""Features on disk, one file a clip.
+"""Features on disk, so that a clip is decoded once.
 
-An entry is written whole or not at all, and any two writers produce the same bytes, so processes share the cache
-with no locks. It records its audio file's size and times, and is made again when they change or its own
-checksum does not match.
+An entry's name covers its audio file's size and times, so it is made again when they change, or if its checksum fails.
 """
 
 import hashlib
 import json
 import os
-import stat
 import struct
 import zlib
 from collections.abc import Callable
@@ -21,15 +18,15 @@ import numpy as np
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS
 from ps_trainer.data import archives, audio
 from ps_trainer.data.audio import Floats, Framing
+from ps_trainer.data.packs import Packs
 from ps_trainer.data.rows import WHOLE, Part, Row
 from ps_trainer.errors import Failure
-from ps_trainer.files import atomic_write
 from ps_trainer.storage.paths import is_url, locate
 
-FORMAT_VERSION = 2  # it must also change whenever decoding does
+FORMAT_VERSION = 3  # it must also change whenever decoding does
 
 _CHECKSUM = struct.Struct("<I")  # of the entry's name and all that follows
-_HEADER = struct.Struct("<qqqq8s8s")  # the audio's size, mtime and ctime, and its `Measured`
+_HEADER = struct.Struct("<q8s8s")  # its `Measured`
 _DIGESTED_OF_A_PART = 1 << 16  # bytes
 _LOUDEST = 1e12  # not far above this, features overflow
 
@@ -55,68 +52,57 @@ class Features(NamedTuple):
 
 
 class FeatureCache:
-    def __init__(self, root: Path, features: Features) -> None:
+    def __init__(self, root: Path, features: Features, limit: int | None = None) -> None:
         self.features = features
         recipe = json.dumps([FORMAT_VERSION, features.name, features.width, asdict(features.framing)])
         self._folder = root / f"{features.name}-{_digest(recipe.encode()).hex()}"
+        self._packs = Packs(self._folder, limit)
+        self._in_buckets: dict[str, bytes] = {}  # each object's version. Asking at each step would slow training
 
     def measure(self, path: str, part: Part = WHOLE, longest: float = LONGEST_RECORDING_SECONDS) -> Measured:
-        """The clip's length and digest, after making sure that its features are stored."""
-        measured, _ = self._stored(path, part) or self._store(path, part, longest)
+        """The clip's length and digest. Its features are stored, if there is room."""
+        measured, _ = self._entry(path, part, longest, self._version(path))
         if measured.samples > longest * self.features.framing.sample_rate + 1:
             raise audio.too_long(path, longest)
         return measured
 
     def read(self, path: str, part: Part = WHOLE) -> Floats:
-        stored = self._stored(path, part, trusted=is_url(path))  # asking the bucket at each step would slow training
-        return (stored or self._store(path, part, LONGEST_RECORDING_SECONDS))[1]
+        version = self._in_buckets.get(archives.file_of(path)) or self._version(path)
+        return self._entry(path, part, LONGEST_RECORDING_SECONDS, version)[1]
 
     def normalised(self, row: Row) -> Floats:
         return self.features.normalise(self.read(row.audio, row.part))
 
-    def _entry(self, path: str, part: Part) -> Path:
-        name = hashlib.blake2b(os.fsencode(path) + _label(part), digest_size=16).hexdigest()
-        return self._folder / f"{name[:2]}/{name[2:]}"
-
-    def _stored(self, path: str, part: Part, *, trusted: bool = False) -> tuple[Measured, Floats] | None:
-        entry = self._entry(path, part)
+    def _version(self, path: str) -> bytes:
         try:
-            content = np.fromfile(entry, np.uint8).data
-            (checksum,) = _CHECKSUM.unpack_from(content)
-            *version, samples, digest, sound = _HEADER.unpack_from(content, _CHECKSUM.size)
-        except (OSError, struct.error):
-            return None
-        if checksum != _checksum(entry, content[_CHECKSUM.size :]) or not (trusted or version == _file_version(path)):
-            return None
-        frames = np.frombuffer(content, "<f4", offset=_CHECKSUM.size + _HEADER.size)
-        return Measured(samples, digest, sound), frames.reshape(-1, self.features.width)
+            version = _digest(json.dumps(archives.version(locate(file := archives.file_of(path)))).encode())
+        except OSError as error:
+            raise audio.unreadable(path, error) from None
+        if is_url(file):
+            self._in_buckets[file] = version
+        return version
 
-    def _store(self, path: str, part: Part, longest: float) -> tuple[Measured, Floats]:
-        version = _file_version(path)  # taken first, so that a change during the reading is seen next time
+    def _entry(self, path: str, part: Part, longest: float, version: bytes) -> tuple[Measured, Floats]:
+        """The `version` is taken first, so that a change during the reading is seen next time."""
+        name = hashlib.blake2b(version + os.fsencode(path) + _label(part), digest_size=16).digest()
+        key = int.from_bytes(name[:8])
+        for stored in self._packs.get(key):
+            if stored[: _CHECKSUM.size] == _checksum(name, stored[_CHECKSUM.size :]):
+                frames = np.frombuffer(stored, "<f4", offset=_CHECKSUM.size + _HEADER.size)
+                return Measured(*_HEADER.unpack_from(stored, _CHECKSUM.size)), frames.reshape(-1, self.features.width)
         measured, samples = _decoded(path, self.features.framing.sample_rate, part, longest)
         frames = self.features.compute(samples)
         if not np.isfinite(frames).all():
             raise _too_loud(path)
-        entry, content = self._entry(path, part), _HEADER.pack(*version, *measured) + frames.astype("<f4").tobytes()
+        content = _HEADER.pack(*measured) + frames.astype("<f4").tobytes()
         try:
-            if not entry.parent.is_dir():
-                self._make_folder()
-                entry.parent.mkdir(exist_ok=True)
-            with atomic_write(entry, durable=False) as file:
-                file.write(_CHECKSUM.pack(_checksum(entry, content)) + content)
-        except FileNotFoundError:
-            pass  # the cache is being cleared
+            self._packs.put(key, _checksum(name, content) + content)
         except OSError as error:
             raise Failure(
                 f"Cannot write the feature cache in {self._folder}: {error.strerror}. "
                 "Make room there, or choose another --cache_dir."
             ) from None
         return measured, frames
-
-    def _make_folder(self) -> None:
-        """Features can be turned back into speech, so they are their owner's, or a group's where it shares the root."""
-        self._folder.parent.mkdir(parents=True, exist_ok=True)
-        self._folder.mkdir(0o770 if self._folder.parent.stat().st_mode & stat.S_ISGID else 0o700, exist_ok=True)
 
 
 def examine(path: str, sample_rate: int, part: Part = WHOLE, longest: float = LONGEST_RECORDING_SECONDS) -> Measured:
@@ -139,20 +125,12 @@ def _too_loud(path: str) -> audio.UnusableAudio:
     return audio.UnusableAudio(f"{path} holds samples far outside the range -1 to 1")
 
 
-def _checksum(entry: Path, content: bytes | memoryview) -> int:
-    return zlib.crc32(content, zlib.crc32(entry.name.encode()))
+def _checksum(name: bytes, content: bytes | memoryview) -> bytes:
+    return _CHECKSUM.pack(zlib.crc32(content, zlib.crc32(name)))
 
 
 def _label(part: Part) -> bytes:
     return b"" if part == WHOLE else b"\0" + json.dumps(part).encode()
-
-
-def _file_version(path: str) -> list[int]:
-    try:
-        size, *marks = archives.version(locate(archives.file_of(path)))
-    except OSError as error:
-        raise audio.unreadable(path, error) from None
-    return [size, 0, int.from_bytes(_digest(marks[0].encode()), signed=True)] if is_url(path) else [size, *marks]
 
 
 def _digest(content: bytes) -> bytes:

@@ -80,7 +80,7 @@ class ClipTask(Sets, Task):
 
     @cached_property
     def _cache(self) -> FeatureCache:
-        return FeatureCache(self.settings.cache_dir, self.frontend.for_cache(self.framing))
+        return FeatureCache(self.settings.cache_dir, self.frontend.for_cache(self.framing), self.settings.cache_limit)
 
     def _frame_limit(self, batch_size: int) -> float:
         return self.input_frames(frame_limit(self.settings, batch_size))

@@ -15,7 +15,7 @@ from tests.corpora import write_tone
 class Counted(FeatureCache):
     """Its features are each frame's second sample."""
 
-    def __init__(self, root, step=320):
+    def __init__(self, root, step=320, limit=None):
         self.computed = 0
         framing = Framing(16000, 512, step)
 
@@ -23,7 +23,7 @@ class Counted(FeatureCache):
             self.computed += 1
             return samples[1::step][: framing.frames(len(samples)), None]
 
-        super().__init__(root, Features("test", 1, framing, compute))
+        super().__init__(root, Features("test", 1, framing, compute), limit)
 
 
 @pytest.fixture
@@ -63,16 +63,16 @@ def test_a_cut_or_deleted_entry_is_made_again(tmp_path, clip, size):
     if size is None:
         shutil.rmtree(tmp_path / "cache")
     else:
-        os.truncate(next((tmp_path / "cache").glob("*/*/*")), size)
+        os.truncate(next((tmp_path / "cache").glob("*/*.features")), size)
     np.testing.assert_array_equal(cache.read(clip), whole)
     assert cache.computed == 2
 
 
-@pytest.mark.parametrize("place", [0, 28, 36, 44, 60, -1])
+@pytest.mark.parametrize("place", [0, 4, 12, 20, 28, 123])
 def test_an_entry_that_is_damaged_but_keeps_its_size_is_made_again(tmp_path, clip, place):
     cache = Counted(tmp_path / "cache")
     whole, measured = cache.read(clip), cache.measure(clip)
-    content = bytearray((entry := next((tmp_path / "cache").glob("*/*/*"))).read_bytes())
+    content = bytearray((entry := next((tmp_path / "cache").glob("*/*.features"))).read_bytes())
     content[place] ^= 1
     entry.write_bytes(content)
     np.testing.assert_array_equal(cache.read(clip), whole)
@@ -105,4 +105,10 @@ for _ in range(400):
         processes.start(tmp_path / "cache", clip, program=[sys.executable, "-c", code], cwd=root) for _ in range(3)
     ]:
         process.wait()
-    assert len(list((tmp_path / "cache").glob("*/*/*"))) == 1
+    assert len(list((tmp_path / "cache").glob("*/*.features"))) == 3
+
+
+def test_without_room_the_features_are_the_same(tmp_path, clip):
+    cache = Counted(tmp_path / "none", limit=0)
+    np.testing.assert_array_equal(cache.read(clip), Counted(tmp_path / "cache").read(clip))
+    assert (cache.measure(clip).samples, cache.computed, (tmp_path / "none").exists()) == (8000, 2, False)
