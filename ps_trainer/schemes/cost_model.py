@@ -5,6 +5,7 @@ Ideal is the same workers with no cluster. Steps are each worker's, and take a b
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from statistics import NormalDist
 
 from ps_trainer.schemes.local import rounds
@@ -71,7 +72,8 @@ class Costs:
     def local_from_the_start(self, most_steps: int, *, overlap: bool = True) -> float:
         """Over the whole run, with the short rounds of its beginning."""
         done, taken = 0, 0.0
-        while done < self.run_steps and (steps := rounds.longest_round(done, self.workers, most_steps)) < most_steps:
+        length = partial(rounds.longest_round, workers=self.workers, most=most_steps, is_muon=self.orthogonalising > 0)
+        while done < self.run_steps and (steps := length(done)) < most_steps:
             done, taken = done + steps, taken + steps / self.local(steps, overlap=overlap)
         early = min(1.0, done / self.run_steps)
         return 1 / (early * taken / max(1, done) + (1 - early) / self.local(most_steps, overlap=overlap))

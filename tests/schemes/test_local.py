@@ -186,8 +186,8 @@ def test_a_round_is_no_longer_than_the_time_that_is_left(speech):
 
 
 def test_rounds_start_short_and_grow_to_the_limit_more_slowly_with_more_workers():
-    assert [longest_round(done, workers=2, most=50) for done in (0, 8, 208, 10**6)] == [1, 1, 26, 50]
-    assert longest_round(240, workers=12, most=50) == 5
+    assert [longest_round(done, 2, most=50, is_muon=False) for done in (0, 8, 208, 10**6)] == [1, 1, 26, 50]
+    assert [longest_round(240, 12, most=50, is_muon=is_muon) for is_muon in (False, True)] == [5, 30]
 
 
 @given(st.integers(1, 12), st.integers(0, 5), st.integers(1, 600))

@@ -114,7 +114,8 @@ class Local:
         workers = present - len(slow)
         abreast = workers * stepper.devices
         done = (epoch * stepper.batches + queue.position) / abreast
-        longest = rounds.longest_round(done, workers, 1 if is_pausing else self._most_steps)
+        most = 1 if is_pausing else self._most_steps
+        longest = rounds.longest_round(done, workers, most, is_muon=settings.optimizer == "muon")
         _, seconds_left = stepper.schedule.clock()
         if longest * abreast * self._batch_seconds > max(0.0, seconds_left):
             longest = max(1, int(seconds_left / (abreast * self._batch_seconds)))
