@@ -174,16 +174,27 @@ def report(yardstick: Yardstick) -> None:
 
 def plot(yardstick: Yardstick, clusters: dict[int, list[Run]]) -> None:
     counts, expected = np.arange(1, 65), partial(speed_up, "local", steps=yardstick.longest["steps"])
-    last = next(count for count in range(1, 1000) if expected(2 * count) < WORTHWHILE_GAIN * expected(count))
+    gains = {
+        workers: [yardstick.seconds_alone(run["dev"]["cer"]) / run["seconds"] for run in some]
+        for workers, some in clusters.items()
+    }
+
+    def stops_paying(count: int) -> bool:
+        """By the runs, where there are some."""
+        if {count, 2 * count} <= gains.keys():
+            return statistics.mean(gains[2 * count]) < WORTHWHILE_GAIN * statistics.mean(gains[count])
+        return expected(2 * count) < WORTHWHILE_GAIN * expected(count)
+
+    last = next(filter(stops_paying, range(1, 1000)))
+    basis = "in these runs" if 2 * last in gains else "as expected"
     with plots.figure(f"speed-up-{yardstick.corpus}") as (axes,):
         axes.plot(counts, counts, ":", color="grey", label="ideal")
         label = "expected, if start-up and the link cost nothing"
         axes.plot(counts, list(map(expected, counts)), color=plots.COLOURS["local"], label=label)
-        axes.axvline(last, color="grey", linewidth=0.7, label=f"from {last} workers, twice as many gain under 30%")
-        for workers, some in clusters.items():
-            gains = [yardstick.seconds_alone(run["dev"]["cer"]) / run["seconds"] for run in some]
+        axes.axvline(last, color="grey", linewidth=0.7, label=f"twice {last} workers gain under 30%, {basis}")
+        for workers, some in gains.items():
             label, fill = {2: "measured", 6: "measured error, modelled time"}.get(workers), "none" * (workers > 2)
-            axes.plot([workers] * len(some), gains, "o", color="black", fillstyle=fill or "full", label=label)
+            axes.plot([workers] * len(some), some, "o", color="black", fillstyle=fill or "full", label=label)
         axes.set(xscale="log", yscale="log", xlabel="workers", ylabel="times sooner than one process")
         ticks = [1, 2, 6, 12, 24, 64]
         axes.set_xticks(ticks, ticks), axes.set_yticks(ticks, ticks), axes.minorticks_off()

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 packages=(iproute2 nftables openssh-client openssh-server openmpi-bin mpich munge slurmctld slurmd slurm-client sox)
-packages+=(chromium fish zsh g++)
+packages+=(chromium fish zsh g++ buildah debootstrap)
 python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3 python3-venv)
 if [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u)" != installed ]; then
   if [ ! -e /usr/sbin/policy-rc.d ]; then
@@ -17,13 +17,14 @@ if [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' "${packages[@]}" 
 fi
 
 from_conda_forge() {
-  command -v micromamba >/dev/null || { echo "Error: $2 comes from conda-forge. Install micromamba."; exit 1; }
-  micromamba create --yes --quiet --prefix "$PWD/$1" --override-channels --channel conda-forge "$2"
+  command -v micromamba >/dev/null || { echo "Error: conda-forge has ${*:2}. Install micromamba."; exit 1; }
+  micromamba create --yes --quiet --prefix "$PWD/$1" --override-channels --channel conda-forge "${@:2}"
 }
 
-# SeaweedFS, the S3 server, is not in Debian.
-if ! command -v weed >/dev/null && [ ! -x .tools/bin/weed ]; then
-  from_conda_forge .tools seaweedfs
+# Debian has neither SeaweedFS, the S3 server, nor Kubernetes' servers.
+if [ ! -x .tools/bin/weed ] || [ ! -x .tools/bin/kube-apiserver ]; then
+  rm -rf .tools
+  from_conda_forge .tools seaweedfs etcd kubernetes-server kubernetes-client
 fi
 
 # The real clients of DeepSpeech and Coqui STT need Python 3.9, and two of them have one module name.

@@ -81,7 +81,9 @@ def submit(cluster: Kubernetes, text: str) -> int:
         raise Failure(
             f"Kubernetes refused {path}. {cause}, and `{delete}` removes what was made.\n{indent(said, '  ')}"
         )
-    follow = f"kubectl logs --follow --tail=-1{own},{_ROLE_LABEL}=chief"
+    # Until the container has started, the second ends at once. One that has already failed is never Ready.
+    chief, started = f"{own},{_ROLE_LABEL}=chief", "'--for=jsonpath={.status.containerStatuses[0].containerID}'"
+    follow = f"kubectl wait pods{chief} {started} --timeout=30m && kubectl logs --follow --tail=-1{chief}"
     console.say(f"Submitted {path}:\n{indent(answer.stdout.strip(), '  ')}")
     console.say(f"To see the run:\n  {follow}")
     console.say(f"To stop and remove it:\n  {delete}")

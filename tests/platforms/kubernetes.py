@@ -4,6 +4,8 @@ import json
 import re
 from typing import NamedTuple
 
+INDEX = "batch.kubernetes.io/job-completion-index"
+
 
 class Pod(NamedTuple):
     name: str  # in DNS
@@ -26,7 +28,7 @@ def pods(resources):
         if resource["kind"] == "Job":
             domain = spec["template"]["spec"]["subdomain"]
             found += [
-                _pod(f"{name}-{index}.{domain}", spec["template"], index, {}, secrets)
+                pod_of(f"{name}-{index}.{domain}", spec["template"], index, {}, secrets)
                 for index in range(spec["completions"])
             ]
         if resource["kind"] == "TFJob":
@@ -39,13 +41,15 @@ def pods(resources):
             for kind, hosts in names.items():
                 for index, host in enumerate(hosts):
                     config = {"cluster": cluster, "task": {"type": kind, "index": index}, "environment": "cloud"}
-                    found.append(_pod(host, kinds[kind]["template"], index, {"TF_CONFIG": json.dumps(config)}, secrets))
+                    found.append(
+                        pod_of(host, kinds[kind]["template"], index, {"TF_CONFIG": json.dumps(config)}, secrets)
+                    )
     return found
 
 
-def _pod(name, template, index, added, secrets):
+def pod_of(name, template, index, added, secrets):
     (container,), variables = template["spec"]["containers"], {}
-    fields = {"metadata.annotations['batch.kubernetes.io/job-completion-index']": str(index)}
+    fields = {f"metadata.{kind}['{INDEX}']": str(index) for kind in ("annotations", "labels")}
     for entry in container.get("env", []):
         if "value" in entry:
             variables[entry["name"]] = expand(entry["value"], variables)

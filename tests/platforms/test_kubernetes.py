@@ -1,4 +1,4 @@
-"""No cluster runs here. The manifests are checked against the published schemas, and their pods run as processes."""
+"""The manifests are checked against the published schemas, and their pods run as processes."""
 
 import json
 import os
