@@ -18,7 +18,7 @@ from ps_trainer.cluster.ports import port_is_taken
 from ps_trainer.cluster.spec import CHIEF, Address, Cluster, Role
 from ps_trainer.errors import BadInput
 from ps_trainer.gateway import client, shared_port
-from ps_trainer.gateway.server import Inbound, Listener, Outbound
+from ps_trainer.gateway.server import Inbound, Listener, OnLoopback, Outbound
 from ps_trainer.gateway.tls import Credentials
 from ps_trainer.terminal import console
 
@@ -69,7 +69,10 @@ class Gateway:
     def _open_without_key(self, cluster: Cluster, role: Role) -> None:
         options = ["grpc.enable_http_proxy=0", os.environ.get("TF_GRPC_DEFAULT_OPTIONS")]
         os.environ["TF_GRPC_DEFAULT_OPTIONS"] = ",".join(filter(None, options))
-        Listener(self._listen(cluster, role, [shared_port.ON_LOOPBACK] if cluster.is_loopback else [])).start()
+        if cluster.is_loopback:
+            OnLoopback(self._listen(cluster, role, [shared_port.ON_LOOPBACK])).start()
+        else:
+            Listener(self._listen(cluster, role, [])).start()
 
     def _listen(self, cluster: Cluster, role: Role, admitted: list[shared_port.Condition]) -> socket.socket:
         address = cluster.addresses[role]

@@ -3,6 +3,7 @@
 import base64
 import hmac
 import http.client
+import ipaddress
 import socket
 import threading
 import time
@@ -65,6 +66,14 @@ class Listener:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self.serve(connection)
             self.note_proven(connection)
+
+
+class OnLoopback(Listener):
+    """For a cluster on one host, whose port the kernel may not have hidden from the others."""
+
+    def serve(self, connection: socket.socket) -> None:
+        if ipaddress.ip_address(connection.getpeername()[0].removeprefix("::ffff:")).is_loopback:
+            super().serve(connection)
 
 
 class Inbound(Listener):

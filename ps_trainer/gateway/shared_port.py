@@ -13,7 +13,7 @@ import select
 import socket
 import struct
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from ps_trainer.errors import Failure
 
@@ -65,7 +65,9 @@ def listen_first(port: int, admitted: Sequence[Condition], *, loopback_only: boo
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
     _attach(listener, _ATTACH_REUSEPORT_CBPF, admitted, then=1)
     if loopback_only:
-        _attach(listener, _ATTACH_FILTER, [ON_LOOPBACK], then=-1)  # the bytes to keep of a packet
+        # This only hides the port, and newer kernels keep it for root. Other hosts then reach our listener, no further.
+        with suppress(PermissionError):
+            _attach(listener, _ATTACH_FILTER, [ON_LOOPBACK], then=-1)  # the bytes to keep of a packet
     listener.listen(socket.SOMAXCONN)
     os.environ["TF_GRPC_REUSE_PORT"] = "true"
     return listener

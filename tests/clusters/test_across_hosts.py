@@ -11,7 +11,7 @@ import pytest
 from tests.clusters.hosts import hosts_on_a_switch
 from tests.clusters.lab import CHIEF, PS, WITH_A_PS, Lab, under, worker
 from tests.corpora import tiny_flags
-from tests.processes import events, summary, wait_until
+from tests.processes import PROGRAM, events, summary, wait_until
 
 # Prints the ports that answer gRPC's opening words, asked by a user with no rights.
 KNOCK = r"""
@@ -59,6 +59,20 @@ def test_a_cluster_on_loopback_is_closed_to_other_hosts(processes, speech, tmp_p
         wait_until(lambda: events(tmp_path / "run", "epoch_end"), "an epoch")
         assert not any(there.reaches(here, port) for port in (3001, 3002, 3003))
         assert ports_that_answer(here, here) == ([3001, 3002, 3003] if trust_network else [])
+
+
+@pytest.mark.parametrize("trust_network", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_with_no_privileges_a_cluster_on_loopback_trains_and_serves_no_other_host(
+    processes, speech, tmp_path, trust_network
+):
+    jobs = {"chief": ["localhost:3001"], "ps": ["localhost:3002"], "worker": ["localhost:3003"]}
+    flags = tiny_flags(speech, epochs=100000, checkpoint_dir="run", trust_network=trust_network)
+    with hosts_on_a_switch(2) as (here, there):
+        program = [*here.prefix, "setpriv", "--bounding-set=-all", *PROGRAM]
+        for job in jobs:
+            processes.start_role(jobs, job, 0, *flags, program=program)
+        wait_until(lambda: events(tmp_path / "run", "epoch_end"), "an epoch")
+        assert ports_that_answer(here, there) == []
 
 
 def test_on_separate_homes_a_task_names_the_fix_for_its_key_and_then_no_stranger_gets_in(processes, speech, tmp_path):
