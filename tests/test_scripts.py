@@ -40,12 +40,12 @@ def run_cluster(tmp_path):
 def test_it_installs_once_and_passes_words_on_unchanged(run_cluster, tmp_path):
     run_cluster()
     result, installs = run_cluster("1:2:0", "--train_files", "a b $HOME 中.csv")
-    assert installs == ["-m pip install --editable .[lm,onnx]"]
+    assert installs == ["-m pip install --editable .[lm,onnx,parquet]"]
     assert result.stdout.splitlines() == [str(tmp_path), "launch", "1:2:0", "--train_files", "a b $HOME 中.csv"]
 
 
 def test_an_nvidia_driver_adds_the_gpu_extra(run_cluster):
-    assert run_cluster(driver=True)[1][0] == "-m pip install --editable .[lm,onnx,gpu]"
+    assert run_cluster(driver=True)[1][0] == "-m pip install --editable .[lm,onnx,parquet,gpu]"
 
 
 def test_a_failed_install_is_explained_and_tried_again(run_cluster):
