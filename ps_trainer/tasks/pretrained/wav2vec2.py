@@ -129,9 +129,12 @@ class Wav2Vec2(Transformer):
         direction = weights[f"{_POSITIONS}/weight_v"]
         squares = tf.reduce_sum(tf.square(tf.cast(direction, layers.for_sums(hidden.dtype))), [1, 2], keepdims=True)
         kernel = direction * (weights[f"{_POSITIONS}/weight_g"] * tf.cast(tf.math.rsqrt(squares), hidden.dtype))
-        padded = tf.pad(hidden, [[0, 0], [taps // 2, (taps - 1) // 2], [0, 0]])
+        clips = tf.shape(hidden)[0]
+        with tf.device(layers.HOST):  # oneDNN takes 200 times as long for one clip as for two
+            margins = tf.convert_to_tensor([[0, tf.maximum(0, 2 - clips)], [taps // 2, (taps - 1) // 2], [0, 0]])
+        padded = tf.ensure_shape(tf.pad(hidden, margins), [None, None, hidden.shape[2]])
         pairs = zip(tf.split(padded, groups, 2), tf.split(kernel, groups, 2), strict=True)
-        joined = tf.concat([_long_convolution(*pair) for pair in pairs], 2)
+        joined = tf.concat([_long_convolution(*pair) for pair in pairs], 2)[:clips]
         return gelu(tf.nn.bias_add(joined, weights[f"{_POSITIONS}/bias"]))
 
     def _block(self, name: str, weights: Weights, hidden: tf.Tensor, bias: tf.Tensor, mode: Mode) -> tf.Tensor:
