@@ -51,6 +51,8 @@ def test_every_task_ends_when_the_chief_cannot_find_the_model(processes, speech)
 def test_the_recipe_improves_a_published_model(processes, real_corpora, tmp_path, name, tune):
     files = [f"--{split}_files={real_corpora}/an4/{split}.csv" for split in ("train", "dev")]
     flags = ["--config=finetune", f"--pretrained={name}", f"--tune={tune}", "--limit_train=16", "--limit_dev=8"]
-    processes.run("train", *files, *flags, "--epochs=1", "--checkpoint_dir=run", "--export_dir=export")
+    processes.run(
+        "train", *files, *flags, "--epochs=1", "--best_by=loss", "--checkpoint_dir=run", "--export_dir=export"
+    )
     assert summary(tmp_path / "run")["dev"]["loss"] < events(tmp_path / "run", "start_scored")[0]["dev"]["loss"]
     assert json.loads((tmp_path / "export/export.json").read_text())["pretrained"] == name
