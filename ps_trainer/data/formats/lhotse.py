@@ -80,7 +80,7 @@ def recognises(opening: list[str]) -> bool:
 def manifests_among(names: list[str]) -> list[str]:
     """Cuts are made from supervisions, so where there are both they hold the same speech."""
     kinds = {name: found[1] for name in names if (found := _NAME.search(name))}
-    return [name for name, kind in kinds.items() if kind == min(kinds.values())]
+    return [name for name, kind in kinds.items() if kind == "cuts"] or list(kinds)
 
 
 def read(path: Location, opening: list[str]) -> Iterator[Row]:
