@@ -8,6 +8,7 @@ import plots
 from ps_trainer.config.settings import Settings
 from ps_trainer.schemes import auto
 from ps_trainer.schemes.cost_model import Costs
+from ps_trainer.schemes.local.tuning import round_growth
 
 GIGABIT = 0.94e9 / 8  # after the packets' headers
 EPOCH_BATCHES = 17_500  # 1,000 hours, in batches of 16 clips of 13 s
@@ -27,6 +28,7 @@ def cluster(workers: int, gpus: int, ps: int, link: float) -> Costs:
         epoch_steps=EPOCH_BATCHES / workers / gpus,
         bandwidth=min(ps, workers) * link,
         latency=0.003,
+        round_growth=round_growth(Settings(), workers),
     )
 
 

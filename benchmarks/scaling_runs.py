@@ -56,7 +56,7 @@ def modelled_seconds(run: dict[str, Any], costs: Costs, round_steps: int) -> flo
     The waits for the link, the ps and the other workers are the cost model's. None of Muon's time is among them.
     """
     busiest = max(seconds for role, seconds in run["cpu_in_training"].items() if role.startswith("worker"))
-    share = replace(costs, orthogonalising=1).local_from_the_start(round_steps)  # still under Muon, but at no cost
+    share = replace(costs, orthogonalising=0).local_from_the_start(round_steps)
     return max(run["cpu_at_start"].values()) + busiest / share + run["ending"]
 
 

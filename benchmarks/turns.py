@@ -19,6 +19,7 @@ from typing import Self
 
 OUR_START_LINE = r"Training \w+ \("
 OUR_EPOCH_LINE = r"Epoch \d+/\d+:"
+_LOOK_SECONDS = 0.2
 _NUDGE_SECONDS = 0.1  # a cluster that is stopped for long takes its tasks for lost
 
 
@@ -61,8 +62,17 @@ class Contender:
     def take_turn(self, seconds: float | None = None) -> bool:
         """Returns whether it needs another."""
         with self._running():
-            time.sleep(seconds or self._turn_seconds)
+            end = time.perf_counter() + (seconds or self._turn_seconds)
+            while (left := end - time.perf_counter()) > 0:
+                time.sleep(min(left, _LOOK_SECONDS))
+                self.look()
         return self._is_alive()
+
+    def look(self) -> None:
+        """Called often during a turn, for a contender that watches more than its output."""
+
+    def lines(self, pattern: str) -> list[str]:
+        return [line for *_, line in list(self._log) if re.search(pattern, line)]
 
     def run_until(self, pattern: str | None = None, lines: int = 1, waiting: Sequence["Contender"] = ()) -> None:
         """Without a break, until it has printed that many such lines in all. Those `waiting` are kept alive."""
@@ -90,7 +100,7 @@ class Contender:
         self.send(signal.SIGCONT)
         yield
         self.send(signal.SIGSTOP)
-        self._used, self._turn_began = self._clock(), None
+        self._used, self._turn_began = self.clock(), None
 
     def _is_alive(self) -> bool:
         exit_codes = [process.poll() for process in self._processes]
@@ -107,12 +117,12 @@ class Contender:
 
     def _read(self, index: int, process: subprocess.Popen[str]) -> None:
         for line in process.stdout:
-            clock = self._clock()
+            clock = self.clock()
             if re.search(self._epoch_line, line):
                 self._on_epoch()
             self._log.append((index, clock, line))
 
-    def _clock(self) -> float:
+    def clock(self) -> float:
         used, began = self._used, self._turn_began
         return used if began is None else used + time.perf_counter() - began
 

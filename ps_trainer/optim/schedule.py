@@ -21,15 +21,15 @@ class Schedule:
 
     @property
     def share_of_time(self) -> float:
-        spent, left = self.clock()
-        return spent / (spent + left) if left > 0 else 1.0
+        return self._share_of_time_in(0.0)
 
-    def rate(self, epoch: int, batch: int, growth: float = 1.0, least_warmup: float = 0.0) -> float:
+    def rate(self, epoch: int, batch: int, growth: float = 1.0, least_warmup: float = 0.0, ahead: float = 0.0) -> float:
         """The `growth` is a scheme's, for its number of workers. The rate takes it on over the warm-up.
 
         A scheme may draw the warm-up out to `least_warmup` batches, as far as the run has room for that.
+        The batch is expected to be trained so many seconds `ahead`.
         """
-        settings, of_time, epochs = self._settings, self.share_of_time, epoch + batch / self._batches
+        settings, of_time, epochs = self._settings, self._share_of_time_in(ahead), epoch + batch / self._batches
         share = max(of_time, epochs / settings.epoch_limit)
         warmed = of_time / _MOST_WARMUP_SHARE
         drawn_out = (epochs * self._batches + 1) / least_warmup if least_warmup else 1.0
@@ -48,3 +48,7 @@ class Schedule:
     def joined_rate(self, epoch: int, batch: int, gradients: int) -> float:
         """For an update that averages several workers' gradients, of which the first is on that batch."""
         return self.rate(epoch, batch, gradients ** RATE_EXPONENTS[self._settings.lr_scaling])
+
+    def _share_of_time_in(self, seconds: float) -> float:
+        spent, left = self.clock()
+        return (spent + seconds) / (spent + left) if left > seconds else 1.0

@@ -20,6 +20,7 @@ from ps_trainer.engine.timing import batch_frames
 from ps_trainer.optim.muon import Muon, multiplications
 from ps_trainer.schemes.cost_model import Costs
 from ps_trainer.schemes.local.codec import Codec
+from ps_trainer.schemes.local.tuning import round_growth
 from ps_trainer.tasks.base import Task
 from ps_trainer.telemetry.scaling import speed_up
 
@@ -56,6 +57,7 @@ def measure(settings: Settings, task: Task, corpus: Corpus, backend: Backend, st
         run_steps=run_steps,
         epochs_to_validate=settings.validation_step or math.ceil(run_steps / epoch_steps),
         orthogonalising=sum(multiplications(spec.shape) for spec in matrices),
+        round_growth=round_growth(settings, backend.workers),
         **measure_link(backend)._asdict(),
     )
 

@@ -5,7 +5,6 @@ Ideal is the same workers with no cluster. Steps are each worker's, and take a b
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from statistics import NormalDist
 
 from ps_trainer.schemes.local import rounds
@@ -31,6 +30,7 @@ class Costs:
     run_steps: float = math.inf
     epochs_to_validate: float = 1  # local rounds can cross the ends of the others
     orthogonalising: float = 0  # Muon's multiplications in an update
+    round_growth: float = 1 / 8  # the share of the steps so far that a local round may take
 
     def asynchronous(self) -> float:
         """Mean value analysis of workers that queue for each direction of the ps's link."""
@@ -72,8 +72,9 @@ class Costs:
     def local_from_the_start(self, most_steps: int, *, overlap: bool = True) -> float:
         """Over the whole run, with the short rounds of its beginning."""
         done, taken = 0, 0.0
-        length = partial(rounds.longest_round, workers=self.workers, most=most_steps, is_muon=self.orthogonalising > 0)
-        while done < self.run_steps and (steps := length(done)) < most_steps:
+        while (
+            done < self.run_steps and (steps := rounds.longest_round(done, self.round_growth, most_steps)) < most_steps
+        ):
             done, taken = done + steps, taken + steps / self.local(steps, overlap=overlap)
         early = min(1.0, done / self.run_steps)
         return 1 / (early * taken / max(1, done) + (1 - early) / self.local(most_steps, overlap=overlap))

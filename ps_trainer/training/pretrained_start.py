@@ -28,7 +28,7 @@ from ps_trainer.training.memory_needs import check_memory
 
 _SAMPLED_ROWS, _CLIPS_TO_LISTEN_TO = 1000, 20
 # For all the weights of a model of this width. A wider one takes a rate that is lower in proportion.
-_RATES = {"wav2vec2": (1e-4, 768), "whisper": (1e-4, 384)}
+_RATES = {"wav2vec2": (7e-5, 768), "whisper": (1e-4, 384)}
 _LORA_RATE = 10
 _SENTENCE_MARKS = re.compile("[.,?!\u3002\uff0c\u060c\u0964]")
 

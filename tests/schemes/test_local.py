@@ -19,7 +19,7 @@ from ps_trainer.schemes.local import chief_copy, rounds
 from ps_trainer.schemes.local.outer import OuterStore
 from ps_trainer.schemes.local.rounds import longest_round, round_batches
 from ps_trainer.schemes.local.scheme import Local
-from ps_trainer.schemes.local.tuning import RoundTuning
+from ps_trainer.schemes.local.tuning import RoundTuning, round_growth
 from ps_trainer.tasks.layers import filled
 from ps_trainer.telemetry.steps import StepReport
 from tests.corpora import BATCHES
@@ -186,8 +186,21 @@ def test_a_round_is_no_longer_than_the_time_that_is_left(speech):
 
 
 def test_rounds_start_short_and_grow_to_the_limit_more_slowly_with_more_workers():
-    assert [longest_round(done, 2, most=50, is_muon=False) for done in (0, 8, 208, 10**6)] == [1, 1, 26, 50]
-    assert [longest_round(240, 12, most=50, is_muon=is_muon) for is_muon in (False, True)] == [5, 30]
+    assert [longest_round(done, round_growth(Settings(), 2), 50) for done in (0, 8, 208, 10**6)] == [1, 1, 26, 50]
+    kinds = Settings(), Settings(optimizer="muon"), Settings(pretrained="model")
+    assert [longest_round(48, round_growth(settings, 12), 50) for settings in kinds] == [1, 6, 48]
+
+
+def test_copies_of_a_pretrained_model_are_plainly_averaged():
+    tuning = RoundTuning(Settings(pretrained="model"), 4)
+    assert (tuning.momentum, tuning.inner_momentum(0.9), tuning.rate_share * tuning.rate_growth) == (0, 0.9, 2)
+
+
+def test_the_rate_follows_the_clock_within_a_round():
+    """A round of a large model can take a tenth of the run, whose last steps would otherwise keep its first rate."""
+    schedule = Schedule(Settings(learning_rate=1, lr_schedule="trapezoid", time_limit=100), 1000)
+    schedule.clock = lambda: (86.0, 14.0)
+    assert [schedule.rate(0, 0, ahead=seconds) for seconds in (0, 7, 14, 20)] == pytest.approx([0.2, 0.1, 0, 0])
 
 
 @given(st.integers(1, 12), st.integers(0, 5), st.integers(1, 600))

@@ -3,17 +3,13 @@
 import math
 
 DEFAULT_STEPS = 50
-# Averaging hurts most early in a run, and with many workers. A round is at most this share of the run so far, divided
-# by their number. Under Muon, many workers lose more by the shortest rounds than they gain, so only two of them count.
-_SHARE_OF_RUN, _MOST_COUNTED_UNDER_MUON = 1 / 4, 2
 _STEPS_FOR_ONE_OVERLAPPED = 8
 _ROUNDS_FOR_A_SNAPSHOT = 8  # the round before one is cut to fit, and its push overlaps with nothing
 
 
-def longest_round(steps_done: float, workers: int, most: int, *, is_muon: bool) -> int:
+def longest_round(steps_done: float, growth: float, most: int) -> int:
     """Steps are each worker's, here and below."""
-    counted = min(workers, _MOST_COUNTED_UNDER_MUON) if is_muon else workers
-    return min(most, max(1, math.ceil(steps_done * _SHARE_OF_RUN / counted)))
+    return min(most, max(1, math.ceil(steps_done * growth)))
 
 
 def epochs_at_once(epoch_steps: float, most: int) -> int:

@@ -27,7 +27,7 @@ from ps_trainer.schemes.local import rounds
 from ps_trainer.schemes.local.chief_copy import ChiefCopy
 from ps_trainer.schemes.local.outer import OuterStore
 from ps_trainer.schemes.local.shared_scales import SharedScales
-from ps_trainer.schemes.local.tuning import RoundTuning
+from ps_trainer.schemes.local.tuning import RoundTuning, round_growth
 from ps_trainer.schemes.local.worker_copy import WorkerCopy
 from ps_trainer.schemes.pace import NO_LIMIT, Paces, Slow, limits, own_limit
 from ps_trainer.telemetry.steps import StepReport, noting_idle, sharing_network
@@ -115,7 +115,7 @@ class Local:
         abreast = workers * stepper.devices
         done = (epoch * stepper.batches + queue.position) / abreast
         most = 1 if is_pausing else self._most_steps
-        longest = rounds.longest_round(done, workers, most, is_muon=settings.optimizer == "muon")
+        longest = rounds.longest_round(done, round_growth(settings, workers), most)
         _, seconds_left = stepper.schedule.clock()
         if longest * abreast * self._batch_seconds > max(0.0, seconds_left):
             longest = max(1, int(seconds_left / (abreast * self._batch_seconds)))
@@ -132,7 +132,10 @@ class Local:
         starts = list(range(steps + 1)) if slow else rounds.turn_starts(ends, workers)
         phase_ends = np.searchsorted(starts, ends)
         warmup = self._tuning.least_warmup_steps * self._backend.workers * self._stepper.devices
-        rates = [self._stepper.schedule.rate(epoch, number, self._tuning.rate_growth, warmup) for number in numbers]
+        rates = [
+            self._stepper.schedule.rate(epoch, number, self._tuning.rate_growth, warmup, place * self._batch_seconds)
+            for place, number in enumerate(numbers)
+        ]
         plan = _Round(
             np.int64(self._round),
             np.int64(epoch),

@@ -16,13 +16,23 @@ _ADAMW_OUTER_MOMENTUM, _ADAMW_INNER_MOMENTUM, _ADAMW_RATE = 0.7, 0.4, 0.5
 _MUON_OUTER_MOMENTUM, _MORE_FOR_A_DOUBLING, _MUON_LEAST_INNER_MOMENTUM, _MUON_EXPONENT = 0.45, 0.05, 0.6, 0.62
 # Many workers get through an epoch in a few steps each, and a rate that rises so fast leaves a model unable to learn.
 _MUON_STEPS_TO_GROW_BY_ONE = 45
+# Averaging hurts most early in a run, and with many workers. A round is at most this share of the run so far, divided
+# by their number. Under Muon, many workers lose more by the shortest rounds than they gain, so only two of them count.
+_SHARE_OF_RUN, _MOST_COUNTED_UNDER_MUON = 1 / 4, 2
+
+
+def round_growth(settings: Settings, workers: int) -> float:
+    """The share of the steps so far that a round may take. Copies of a pretrained model average well from the start."""
+    if settings.pretrained:
+        return 1.0
+    return _SHARE_OF_RUN / (min(workers, _MOST_COUNTED_UNDER_MUON) if settings.optimizer == "muon" else workers)
 
 
 class RoundTuning:
     def __init__(self, settings: Settings, workers: int) -> None:
         self._workers, self._is_muon = min(workers, _MOST_SCALED_WORKERS), settings.optimizer == "muon"
         exponent = RATE_EXPONENTS[settings.lr_scaling]
-        if workers == 1:
+        if workers == 1 or settings.pretrained:  # whose run has too few rounds for momentum to settle in
             momentum, self.rate_share = 0.0, 1.0
         elif self._is_muon:
             momentum, self.rate_share = _MUON_OUTER_MOMENTUM + _MORE_FOR_A_DOUBLING * math.log2(self._workers), 1.0
