@@ -139,6 +139,9 @@ class DataSettings(Group):
     dev_files: Paths = Field([], description="Manifests to validate on after each epoch.")
     test_files: Paths = Field([], description="Manifests to score the exported weights on.")
     metrics_files: Paths = Field([], description="More manifests to score at each validation, for information only.")
+    tier: CommaList = Field(
+        [], description="The tiers of ELAN or Praat files that hold the transcripts, with commas. * matches any text."
+    )
     dev_trials: Stored | None = Field(None, description="speaker: a list of dev pairs to score, instead of all pairs.")
     test_trials: Stored | None = Field(None, description="speaker: a list of test pairs to score.")
     limit_train: int = Field(0, ge=0, description="Train on a random sample of this many rows. 0 means all.")

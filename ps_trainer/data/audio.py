@@ -12,7 +12,7 @@ import numpy as np
 import soxr
 
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS, ModelSettings
-from ps_trainer.data import archives, decoders
+from ps_trainer.data import archives, one_pass
 from ps_trainer.data.channels import mixed_down
 from ps_trainer.data.decoders import Floats as Floats
 from ps_trainer.data.decoders import UnusableAudio as UnusableAudio
@@ -55,11 +55,15 @@ def load_audio(path: str, sample_rate: int, part: Part = WHOLE, longest: float =
         return np.concatenate(list(_resampled(_mono_blocks(file, path, part, longest), part.speed, sample_rate)))
 
 
-def audio_blocks(path: str, sample_rate: int, longest: float) -> Iterator[Floats]:
+def audio_blocks(path: str, sample_rate: int, longest: float, part: Part = WHOLE) -> Iterator[Floats]:
     """A recording as blocks of samples. A block of digital silence or dither is replaced by zeros."""
-    with opened(path, WHOLE) as file:
-        blocks = _mono_blocks(file, path, WHOLE, longest)
+    with opened(path, part) as file:
+        blocks = _mono_blocks(file, path, part, longest)
         yield from _resampled(((rate, each * (not is_silent(each, rate))) for rate, each in blocks), 1.0, sample_rate)
+
+
+def resampled(samples: Floats, rate: int, new_rate: int) -> Floats:
+    return np.concatenate(list(_resampled([(rate, samples)], 1.0, new_rate)))
 
 
 @contextmanager
@@ -113,7 +117,7 @@ def is_silent(samples: Floats, rate: int) -> bool:
 def _mono_blocks(file: IO[bytes], path: str, part: Part, longest: float) -> Iterator[tuple[int, Floats]]:
     """Blocks of mono samples, each with its rate. The format is detected from the content, not the name."""
     seconds = 0.0
-    for start, rate, channels in decoders.blocks(file, path, part, longest):
+    for start, rate, channels in one_pass.blocks(file, path, part, longest):
         if rate not in _RATES:
             raise UnusableAudio(f"{path} has a damaged header: its rate is {rate} Hz")
         first = max(0, round(part.start * rate) - round(start * rate))

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS
-from ps_trainer.data import archives
+from ps_trainer.data import archives, one_pass
 from ps_trainer.data.audio import Framing, UnusableAudio
 from ps_trainer.data.cache import Measured
 from ps_trainer.data.overlap import overlapping
@@ -115,17 +115,21 @@ def index_corpus(
     digests, sounds = np.zeros((2, len(rows)), "S8")
     reasons: dict[int, str] = {}
 
-    def examine(chunk: range) -> int:
-        for index in chunk:
-            stop_request.check()
-            try:
-                if not rows[index].problem:
-                    rows[index], measured = _measured(rows[index], measure, longest)
-                    samples[index], digests[index], sounds[index] = measured
-            except UnusableAudio as error:
-                rows[index] = replace(rows[index], problem=str(error))
-            if reason := rows[index].problem or objection(rows[index], framing.frames(int(samples[index]))):
-                reasons[index] = reason
+    def examine_row(index: int) -> None:
+        stop_request.check()
+        try:
+            if not rows[index].problem:
+                rows[index], measured = _measured(rows[index], measure, longest)
+                samples[index], digests[index], sounds[index] = measured
+        except UnusableAudio as error:
+            rows[index] = replace(rows[index], problem=str(error))
+        if reason := rows[index].problem or objection(rows[index], framing.frames(int(samples[index]))):
+            reasons[index] = reason
+
+    def examine(chunk: Sequence[int]) -> int:
+        with one_pass.through([rows[index] for index in chunk]):
+            for index in chunk:
+                examine_row(index)
         return len(chunk)
 
     # Each process takes its own order, so that those which share a cache divide the work instead of repeating it.
@@ -152,13 +156,20 @@ def index_corpus(
     )
 
 
-def _chunks(rows: Sequence[Row]) -> Iterator[range]:
+def _chunks(rows: Sequence[Row]) -> Iterator[Sequence[int]]:
+    parts: list[int] = []
     start = 0
-    for together, run in itertools.groupby(rows, lambda row: archives.read_together(row.audio)):
+    for (is_a_part, together), run in itertools.groupby(
+        rows, lambda row: (one_pass.is_a_part(row), archives.read_together(row.audio))
+    ):
         end = start + sum(1 for _ in run)
         size = end - start if together else _CHUNK_ROWS
-        yield from (range(first, min(end, first + size)) for first in range(start, end, size))
+        if is_a_part:
+            parts += range(start, end)
+        else:
+            yield from (range(first, min(end, first + size)) for first in range(start, end, size))
         start = end
+    yield from one_pass.runs(rows, parts)
 
 
 def _measured(row: Row, measure: Measure, longest: float) -> tuple[Row, Measured]:

@@ -3,14 +3,14 @@
 import os
 import unicodedata
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ps_trainer.storage.paths import Location, ObjectPath, is_url
 
 AUDIO_SUFFIXES = (
     *(".wav", ".w64", ".rf64", ".flac", ".wv", ".sph", ".nist", ".aif", ".aiff", ".aifc", ".au", ".caf"),
     *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".spx", ".m4a", ".m4b", ".aac", ".ac3", ".wma", ".amr", ".awb"),
-    *(".webm", ".mka", ".mkv", ".mp4", ".mov", ".3gp", ".avi"),
+    *(".webm", ".mka", ".mkv", ".mp4", ".mov", ".3gp", ".avi", ".m4v", ".mpg", ".mpeg", ".mts", ".wmv", ".ogv"),
 )
 
 Split = Literal["train", "dev", "test", "metrics"]
@@ -28,6 +28,15 @@ class Part(NamedTuple):
 
 
 WHOLE = Part()
+PART_COLUMNS = tuple(f"wav_{name}" for name in Part._fields if name != "speed")  # of a CSV manifest
+
+
+class Reading(NamedTuple):
+    """What a command wants of a corpus."""
+
+    needs_text: bool = False
+    tiers: tuple[str, ...] = ()  # --tier
+    only_audio: bool = False  # a table may then have no other column
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +56,12 @@ class Row:
 def unreadable_row(manifest: Location, line: int, problem: str, text: str = "", speaker: str = "") -> Row:
     """A row with a problem and no audio. In a test set, all its words count as errors."""
     return Row(manifest, line, "", text, problem, speaker=speaker)
+
+
+def place_of(audio: str, part: Part) -> dict[str, Any]:
+    """A clip as JSON names it."""
+    stated = {name: value for name, value in part._asdict().items() if value != getattr(WHOLE, name)}
+    return {"audio": audio} | ({"part": {"start": part.start} | stated} if stated else {})
 
 
 def absolute(path: Location) -> Location:

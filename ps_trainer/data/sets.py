@@ -13,7 +13,7 @@ from ps_trainer.data.corpus import Corpus, Measure, UnusableSet, index_corpus
 from ps_trainer.data.folding import Folding
 from ps_trainer.data.manifest import read_corpus
 from ps_trainer.data.plan import Indices, random_order
-from ps_trainer.data.rows import SCORED, Row, Split
+from ps_trainer.data.rows import SCORED, Reading, Row, Split
 from ps_trainer.processes import stop_request
 from ps_trainer.terminal import console
 from ps_trainer.terminal.progress import progress_bar
@@ -34,6 +34,10 @@ class Sets:
     @property
     def framing(self) -> Framing:
         return Framing.of(self.settings)
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.needs_text, tuple(self.settings.tier))
 
     @cached_property
     def training_rows(self) -> list[Row]:
@@ -98,7 +102,7 @@ class Sets:
         rows: list[Row] = []
         with progress_bar("Reading rows", None) as advance:
             for path in paths:
-                unread, origin = read_corpus(path, split, needs_text=self.needs_text), str(path)
+                unread, origin = read_corpus(path, split, self.reading), str(path)
                 while chunk := list(itertools.islice(unread, _CHUNK_ROWS)):
                     rows += [replace(row, origin=origin) for row in chunk] if scored_apart else chunk
                     advance(len(chunk))

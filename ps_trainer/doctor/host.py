@@ -14,7 +14,7 @@ from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.alphabet import Alphabet
 from ps_trainer.data.manifest import SPLITS, read_manifests
-from ps_trainer.data.rows import Split
+from ps_trainer.data.rows import Reading, Split
 from ps_trainer.doctor.findings import Finding, failed, from_error, ok, warning
 from ps_trainer.errors import BadInput, Failure
 from ps_trainer.launch.resources import count_gpus
@@ -55,7 +55,9 @@ def data_and_disks(role: Role, settings: Settings) -> Iterator[Finding]:
         return
     for split in SPLITS if role == CHIEF else SPLITS[:1]:
         if paths := getattr(settings, f"{split}_files"):
-            yield _catching("data", partial(_manifests, split, paths))
+            yield _catching(
+                "data", partial(_manifests, split, paths, Reading(settings.task == "asr", tuple(settings.tier)))
+            )
     if settings.alphabet_config_path:
         yield _catching("data", partial(_alphabet, settings.alphabet_config_path))
     for name in ("cache_dir", "checkpoint_dir", "export_dir") if role == CHIEF else ("cache_dir",):
@@ -70,10 +72,10 @@ def _catching(check: str, examine: Callable[[], Finding]) -> Finding:
         return from_error(check, error)
 
 
-def _manifests(split: Split, paths: list[Location]) -> Finding:
+def _manifests(split: Split, paths: list[Location], reading: Reading) -> Finding:
     flag = f"--{split}_files"
     checks.check_files(flag, paths)
-    rows = [row for row in read_manifests(paths, split) if not row.problem]
+    rows = [row for row in read_manifests(paths, split, reading) if not row.problem]
     if not rows:
         return failed("data", f"{flag} has no readable row", "Run `ps-trainer data check` on it to see why.")
     tried = rows[:: max(1, len(rows) // _CLIPS_TO_TRY)]

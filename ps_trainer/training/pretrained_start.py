@@ -13,7 +13,7 @@ from ps_trainer.config.settings import ModelSettings, Settings
 from ps_trainer.data.audio import Floats, UnusableAudio, load_audio
 from ps_trainer.data.folding import Folding
 from ps_trainer.data.manifest import read_corpus
-from ps_trainer.data.rows import Row, Split
+from ps_trainer.data.rows import Reading, Row, Split
 from ps_trainer.errors import BadInput
 from ps_trainer.hub import fetching
 from ps_trainer.hub.base_model import BaseModel
@@ -112,7 +112,8 @@ def _first_rows(settings: Settings) -> list[Row]:
     splits: tuple[Split, ...] = ("train", "test", "dev")
     for split in splits:
         if paths := getattr(settings, f"{split}_files"):
-            each = (itertools.islice(read_corpus(path, split, needs_text=True), _SAMPLED_ROWS) for path in paths)
+            reading = Reading(needs_text=True, tiers=tuple(settings.tier))
+            each = (itertools.islice(read_corpus(path, split, reading), _SAMPLED_ROWS) for path in paths)
             return [row for rows in each for row in rows if not row.problem]
     return []
 

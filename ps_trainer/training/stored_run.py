@@ -21,7 +21,7 @@ from ps_trainer.telemetry.run import epoch_ends
 from ps_trainer.training.pretrained_start import untouched
 from ps_trainer.training.resolution import resolve_settings, restore_task
 
-_DEV_SET_SETTINGS = ("dev_files", "dev_trials", "limit_dev", "max_duration")
+_DEV_SET_SETTINGS = ("dev_files", "tier", "dev_trials", "limit_dev", "max_duration")
 
 
 class StoredRun(NamedTuple):
@@ -78,7 +78,8 @@ def _own_dev_set(folder: Location, settings: Settings, state: State) -> Corpus |
     """The dev set that the run was trained with, if it is still in its place and unchanged."""
     if (recorded := settings_last_trained_with(folder)).get("dev_files"):
         with suppress(BadInput, OSError):
-            reader = create_task(settings.with_stored({name: recorded[name] for name in _DEV_SET_SETTINGS}), state.task)
+            own = ((name, value) for name, value in recorded.items() if name in _DEV_SET_SETTINGS)
+            reader = create_task(settings.with_stored(dict(own)), state.task)
             if (corpus := reader.corpus("dev", quiet=True)).digest == state.deciding_dev_set:
                 return corpus
     return None

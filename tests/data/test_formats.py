@@ -205,7 +205,7 @@ def test_other_roots_keep_dev_and_test_out_of_training(tmp_path, folders, traine
 @pytest.mark.parametrize(
     ("name", "files", "message"),
     [
-        (".", {"wavs/a.wav": 0, "metadata.csv": "a|one"}, "holds audio, but no transcripts in a known layout"),
+        (".", {"wavs/a.wav": 0, "metadata.csv": "a: one"}, "holds audio, but no transcripts in a known layout"),
         ("dev.tsv", {"dev.tsv": "1\ta.wav\tA\ta\ta |\t9\tMALE\n", "audio/dev.tar.gz": ""}, "dev.tar.gz. Unpack"),
         ("x.tsv", {"x.tsv": "1\ta.wav\t2 ways\n2\tb.wav\tone\n3\tc.wav\ttwo\n"}, "no header"),
     ],

@@ -21,6 +21,7 @@ from ps_trainer.data import archives
 from ps_trainer.data.audio import Framing, load_audio
 from ps_trainer.data.cache import FeatureCache, Features
 from ps_trainer.data.manifest import read_corpus, splits_in
+from ps_trainer.data.rows import Reading
 from ps_trainer.data.sets import Sets
 from ps_trainer.errors import BadInput
 from tests.corpora import PEER_PYTHON, encoded, tar_file, tone
@@ -44,7 +45,7 @@ def parquet(path, files=FILES, group=1, **columns):
 
 
 def rows_of(path):
-    return list(read_corpus(path, "train", needs_text=True))
+    return list(read_corpus(path, "train", Reading(needs_text=True)))
 
 
 def assert_the_two_clips(path, speaker=""):

@@ -1,4 +1,4 @@
-"""NeMo's manifests: a JSON object on each line, or an array of them. The clips may be in tar files."""
+"""NeMo's manifests and an audiofolder's: a JSON object on each line, or an array. NeMo's clips may be in tar files."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from ps_trainer.data.formats.shards import SPEAKER_NAMES, TEXT_NAMES
 from ps_trainer.data.formats.tarred import TarredClips
 from ps_trainer.data.rows import Part, Row, folder_of, locate_audio, unreadable_row
 from ps_trainer.data.transcripts import is_text, tidy
@@ -21,7 +22,7 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 
 
 def recognises(opening: list[str]) -> bool:
-    return any(re.match(r'[\s\[]*(\{.*)?"audio_file(path|name)"\s*:', line) for line in opening)
+    return any(re.match(r'[\s\[]*(\{.*)?"(audio_file(path|name)|file_name)"\s*:', line) for line in opening)
 
 
 def tarred_among(names: list[str]) -> list[str]:
@@ -84,9 +85,10 @@ def entries_in(text: str) -> list[dict[str, Any]]:
 
 def _row(path: Location, number: int, entry: dict[str, Any], folder: Location) -> Row:
     text = speaker = ""
+    speakers = SPEAKER_NAMES if "file_name" in entry else ("speaker", "label")
     try:
-        text, speaker = tidy(_text(entry, folder)), tidy(_string(entry, "speaker", "label"))
-        if not (audio := _string(entry, "audio_filepath", "audio_filename").strip()):
+        text, speaker = tidy(_text(entry, folder)), tidy(_string(entry, *speakers))
+        if not (audio := _string(entry, "audio_filepath", "audio_filename", "file_name").strip()):
             raise BadInput("audio_filepath is missing or empty")
         row = Row(path, number, locate_audio(folder, audio), text, speaker=speaker)
         return _with_its_times(row, entry)
@@ -105,7 +107,7 @@ def _string(entry: dict[str, Any], *keys: str) -> str:
 
 def _text(entry: dict[str, Any], folder: Location) -> str:
     if entry.get("text") is not None or not (name := _string(entry, "text_filepath")):
-        return _string(entry, "text", "normalized_text")
+        return _string(entry, *(TEXT_NAMES if "file_name" in entry else ("text", "normalized_text")))
     return whole_text(locate(locate_audio(folder, name)))
 
 

@@ -1,4 +1,4 @@
-"""Tables: DeepSpeech's CSV, and the TSV of Common Voice and of FLEURS. Every field stays text."""
+"""Tables: the CSV of DeepSpeech and audiofolders, and the TSV of Common Voice and FLEURS. Every field stays text."""
 
 import csv
 import itertools
@@ -6,9 +6,20 @@ import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ps_trainer.data.rows import AUDIO_SUFFIXES, Row, Split, folder_of, locate_audio, unreadable_row
+from ps_trainer.data.formats.shards import SPEAKER_NAMES, TEXT_NAMES
+from ps_trainer.data.rows import (
+    AUDIO_SUFFIXES,
+    PART_COLUMNS,
+    WHOLE,
+    Part,
+    Row,
+    Split,
+    folder_of,
+    locate_audio,
+    unreadable_row,
+)
 from ps_trainer.data.splits import split_of
 from ps_trainer.data.transcripts import tidy
 from ps_trainer.errors import BadInput
@@ -21,17 +32,19 @@ class _Layout(NamedTuple):
     """The names of its columns. Either the text or the speaker is enough."""
 
     audio: str
-    text: str
+    texts: tuple[str, ...]
     speakers: tuple[str, ...]
     clips: str = ""  # the folder that bare names of files are in
     split: str = ""
 
 
-_DEEPSPEECH = _Layout("wav_filename", "transcript", ("speaker", "speaker_id"))
+_DEEPSPEECH = _Layout("wav_filename", ("transcript",), ("speaker", "speaker_id"))
+_AUDIOFOLDER = _Layout("file_name", TEXT_NAMES, SPEAKER_NAMES)
 _LAYOUTS = (
     _DEEPSPEECH,
-    _Layout("path", "sentence", ("client_id",), "clips"),
-    _Layout("audio_file", "transcription", ("client_id",), "audios", "split"),  # Common Voice's spontaneous speech
+    _Layout("path", ("sentence",), ("client_id",), "clips"),
+    _Layout("audio_file", ("transcription",), ("client_id",), "audios", "split"),  # Common Voice's spontaneous speech
+    _AUDIOFOLDER,
 )
 # FLEURS has no header. Its `transcription` is the normalised one, on which its published results are scored.
 _FLEURS_COLUMNS = ["id", "file_name", "raw_transcription", "transcription", "characters", "num_samples", "gender"]
@@ -54,20 +67,23 @@ class Header(NamedTuple):
     clips: str = ""
     split: int | None = None
     is_unquoted: bool = False
+    has_parts: bool = False
 
 
-def find_header(path: Location, opening: list[str]) -> Header | None:
+def find_header(path: Location, opening: list[str], *, only_audio: bool = False) -> Header | None:
     for (number, line), separator, layout in itertools.product(enumerate(opening, 1), _SEPARATORS, _LAYOUTS):
         columns = _column_names(line.split(separator))
-        speaker = next((name for name in layout.speakers if name in columns), "")
-        names = [name if name and name in columns else "" for name in (layout.text, speaker, layout.split)]
-        if layout.audio in columns and any(names[:2]):
-            if twice := [name for name in (layout.audio, *names) if name and columns.count(name) > 1]:
+        choices = (layout.texts, layout.speakers, (layout.split,))
+        names = [next((name for name in own if name in columns), "") for own in choices]
+        if layout.audio in columns and (any(names[:2]) or only_audio):
+            if layout is _AUDIOFOLDER and (fleurs := _fleurs_header(path, opening)):
+                return fleurs  # with a header that someone has added
+            if twice := [name for name in (layout.audio, *names, *PART_COLUMNS) if name and columns.count(name) > 1]:
                 raise BadInput(f"{path}, line {number}: a column is named twice. Keep one {twice[0]}.")
             text, speaker_at, split = (columns.index(name) if name else None for name in names)
-            is_unquoted = layout is not _DEEPSPEECH and separator == "\t"
-            audio = columns.index(layout.audio)
-            return Header(number, separator, columns, audio, text, speaker_at, layout.clips, split, is_unquoted)
+            is_unquoted = bool(layout.clips) and separator == "\t"
+            places = columns.index(layout.audio), text, speaker_at, layout.clips, split
+            return Header(number, separator, columns, *places, is_unquoted, any(map(columns.count, PART_COLUMNS)))
     return _fleurs_header(path, opening)
 
 
@@ -97,7 +113,28 @@ def read(path: Location, header: Header, split: Split | None = None) -> Iterator
                 whole = tidy(header.separator.join(fields[header.text :])) if is_last else text
                 yield unreadable_row(path, line, problem, whole, speaker)
             else:
-                yield Row(path, line, _clip(folder, header.clips, fields[header.audio].strip()), text, speaker=speaker)
+                audio = _clip(folder, header.clips, fields[header.audio].strip())
+                try:
+                    yield Row(path, line, audio, text, part=_part(fields, header), speaker=speaker)
+                except BadInput as problem:
+                    yield unreadable_row(path, line, str(problem), text, speaker)
+
+
+def _part(fields: list[str], header: Header) -> Part:
+    if not header.has_parts:
+        return WHOLE
+    values: dict[str, Any] = {}
+    for name, column in zip(Part._fields, PART_COLUMNS, strict=False):
+        if text := _field(fields, header.columns.index(column) if column in header.columns else None).strip():
+            # Where commas part the fields, one in a number may stand between thousands.
+            number = text if header.separator == "," else text.replace(",", ".")
+            is_whole = name in ("channel", "byte_offset")
+            if not re.fullmatch(r"\d{1,15}" if is_whole else r"\d{0,9}\.?\d+|\d{1,9}\.", number, re.ASCII):
+                raise BadInput(f"{column} is {text[:20]!r}; write a number such as {'1' if is_whole else '62.5'}")
+            values[name] = int(number) if is_whole else float(number)
+    if (part := Part(**values)).end is not None and part.end <= part.start:
+        raise BadInput("wav_end is not after wav_start")
+    return part
 
 
 def _fleurs_header(path: Location, opening: list[str]) -> Header | None:

@@ -1,0 +1,62 @@
+"""Corpora with one file of transcripts beside their clips: Hugging Face's audiofolder, LJSpeech and MLS."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from ps_trainer.data.rows import Row, Split, absolute, folder_of, locate_audio, unreadable_row
+from ps_trainer.data.splits import split_of
+from ps_trainer.data.transcripts import tidy
+from ps_trainer.files import is_file, is_folder
+from ps_trainer.storage.paths import Location, locate
+from ps_trainer.text_files import text_lines
+
+NAMES = ("metadata.csv", "metadata.jsonl", "transcripts.txt")
+_LJSPEECH_ROW = re.compile(r"[^|,;\t]+\|.")
+_MLS_ROW = re.compile(r"\s*((\d+)_(\d+)_\d+)(?:\s+(.*))?", re.DOTALL)
+
+
+def is_ljspeech(path: Location, opening: list[str]) -> bool:
+    return any(map(_LJSPEECH_ROW.match, opening)) and is_folder(folder_of(path) / "wavs")
+
+
+def read_ljspeech(path: Location) -> Iterator[Row]:
+    """A name, the text, and that text with its numbers spelt out. Quotes are the text's own."""
+    folder = folder_of(path) / "wavs"
+    for number, line in enumerate(text_lines(path), 1):
+        name, *texts = (field.strip() for field in line.split("|"))
+        while texts and not texts[-1]:
+            texts.pop()
+        if len(texts) in (1, 2):
+            audio = locate_audio(folder, f"{name.removeprefix('wavs/').removesuffix('.wav')}.wav")
+            yield Row(path, number, audio, tidy(texts[-1]))
+        elif name or texts:
+            yield unreadable_row(path, number, "expected a name and one or two texts, separated by |")
+
+
+def is_mls(path: Location, opening: list[str]) -> bool:
+    return any(map(_MLS_ROW.fullmatch, opening)) and is_folder(folder_of(path) / "audio")
+
+
+def read_mls(path: Location) -> Iterator[Row]:
+    folder, suffixes = folder_of(path) / "audio", ["flac", "opus", "wav"]
+    for number, line in enumerate(text_lines(path), 1):
+        if row := _MLS_ROW.fullmatch(line):
+            name, speaker, book, text = row.groups("")
+            stem = locate_audio(folder, f"{speaker}/{book}/{name}")
+            suffix = next((each for each in suffixes if is_file(locate(f"{stem}.{each}"))), suffixes[0])
+            suffixes.sort(key=lambda each: each != suffix)  # the other clips are likely to have it too
+            yield Row(path, number, f"{stem}.{suffix}", tidy(text), speaker=speaker)
+        elif line.strip():
+            yield unreadable_row(path, number, "expected SPEAKER_BOOK_NUMBER, a tab and the transcript")
+
+
+def by_their_folders(folder: Location, rows: Iterable[Row]) -> dict[Split | None, list[Row]]:
+    """An audiofolder's one list may hold the clips of `train/` and of `test/`."""
+    sets: dict[Split | None, list[Row]] = {}
+    root = f"{absolute(folder)}/"
+    for row in rows:
+        inner = row.audio.removeprefix(root).split("/")[:-1] if row.audio.startswith(root) else []
+        sets.setdefault(next(filter(None, map(split_of, inner)), None), []).append(row)
+    if len(sets) > 1 and None in sets:
+        sets["train"] = sorted([*sets.get("train", ()), *sets.pop(None)], key=lambda row: row.line)
+    return sets or {None: []}
