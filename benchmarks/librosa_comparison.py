@@ -12,7 +12,7 @@ import numpy as np
 
 from ps_trainer.data.audio import Framing, load_audio
 from ps_trainer.data.manifest import read_manifests
-from ps_trainer.data.segmentation import split_at_pauses
+from ps_trainer.data.segmentation import Pacing, split_at_pauses
 from ps_trainer.tf_setup import start_tensorflow
 
 RATE, CLIPS, PAUSE = 16000, 100, 9600  # the pause is in samples
@@ -34,7 +34,7 @@ def first_use(code: str) -> list[str]:
 
 
 def ours(samples: np.ndarray) -> list[tuple[int, int]]:
-    segments = split_at_pauses([samples], RATE, utterance_seconds=6)
+    segments = split_at_pauses([samples], RATE, Pacing(6, long_pause=0.3))
     return [(round(start * RATE), round(start * RATE) + len(part)) for start, part in segments]
 
 

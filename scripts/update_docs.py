@@ -3,10 +3,18 @@
 import re
 from pathlib import Path
 
-from ps_trainer.cli.arguments import COMMAND_OPTIONS
+import click
+
+from ps_trainer.cli.command_options import CommandOptions
+from ps_trainer.cli.commands import PROGRAM
 from ps_trainer.cli.options import placeholder, shown_default
 from ps_trainer.compat.deepspeech_flags import FATES, Refused, Translated, Unneeded
 from ps_trainer.config.settings import GROUPS
+
+
+def commands(group, prefix=""):
+    for name, command in group.commands.items():
+        yield from commands(command, f"{name} ") if isinstance(command, click.Group) else [(prefix + name, command)]
 
 
 def settings_page():
@@ -17,7 +25,10 @@ def settings_page():
         "such as `conv:`, applies only to that model, learning task, scheme or launcher.\n",
         "`scripts/update_docs.py` writes this page from [the schema](../ps_trainer/config/settings.py).",
     ]
-    groups = {group.__doc__: group.model_fields for group in GROUPS} | {"Flags of single commands": COMMAND_OPTIONS}
+    groups = {group.__doc__: group.model_fields for group in GROUPS} | {
+        "Flags of several commands": CommandOptions.by_flag()
+    }
+    groups |= {f"Flags of `{name}`": command.added for name, command in commands(PROGRAM) if command.added}
     for heading, fields in groups.items():
         lines += [f"\n## {heading}\n", "| setting | default | meaning |", "| --- | --- | --- |"]
         for name, field in fields.items():

@@ -61,7 +61,9 @@ def test_a_model_on_raw_samples_trains_with_its_own_settings_and_its_export_tran
     assert json.loads((export / "export.json").read_text())["model_settings"]["filters"] == 12
     capsys.readouterr()
     evaluation = ["evaluate", *stored, f"--test_files={speech}/test.csv", f"--test_output_file={results}", "--json"]
-    assert main(evaluation) == 0 and json.loads(capsys.readouterr().out) == pytest.approx(summary(run)["test"], 1e-3)
+    assert main(evaluation) == 0
+    scores = {name: value for name, value in json.loads(capsys.readouterr().out).items() if name != "analysis"}
+    assert scores == pytest.approx(summary(run)["test"], 1e-3)
     samples = json.loads(results.read_text())
     assert main(["transcribe", f"--export_dir={export}", *(sample["wav_filename"] for sample in samples)]) == 0
     assert capsys.readouterr().out.splitlines() == [sample["res"] for sample in samples]

@@ -16,6 +16,7 @@ from ps_trainer.data.corpus import Skipped, UnusableSet
 from ps_trainer.errors import BadInput, Failure, Interrupted, StartAgain
 from ps_trainer.files import atomic_write, write_text
 from ps_trainer.storage.paths import Location
+from ps_trainer.telemetry.errors import Analysis
 from ps_trainer.telemetry.run import Change, ScoreCounts
 from ps_trainer.telemetry.scores import Scores
 from ps_trainer.telemetry.status import Status
@@ -57,6 +58,7 @@ class RunRecord:
         self.scores: dict[str, Scores | None] = {"dev": None, "test": None}
         self.worst: list[dict[str, Any]] = []
         self.score_counts: ScoreCounts | None = None
+        self.analysis: Analysis | None = None
         self.calibration: dict[str, Any] = {}
         self.chosen: dict[str, Any] | None = None
         self._held = held_folder(folder)
@@ -177,6 +179,7 @@ class RunRecord:
             **self.scores,
             "worst": self.worst,
             "score_counts": self.score_counts.model_dump() if self.score_counts else None,
+            "analysis": self.analysis.model_dump() if self.analysis else None,
         }
 
 

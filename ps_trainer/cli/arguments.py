@@ -3,40 +3,16 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-from pydantic import Field
-
+from ps_trainer.cli.command_options import CommandOptions
 from ps_trainer.config import shipped
-from ps_trainer.config.settings import ExportFormat, Group, Settings, Stored
+from ps_trainer.config.settings import Settings
 from ps_trainer.config.sources import Given, overridden, read_yaml, validate
 from ps_trainer.errors import BadInput
 from ps_trainer.storage.paths import Location
 
-
-class CommandOptions(Group):
-    """Options"""
-
-    config: list[str] = Field(
-        [],
-        description="A recipe's name, or a YAML file whose keys are these options. "
-        "Flags override files, and later files override earlier ones.",
-    )
-    dry_run: bool = Field(False, description="Print what would be run or submitted, and start nothing.")
-    as_json: bool = Field(False, alias="json", description="Print only JSON on standard output.")
-    follow: bool = Field(False, description="Keep showing the run until it ends.")
-    output: Stored | None = Field(None, description="The file to write. Defaults to report.html in the first folder.")
-    word_times: bool = Field(False, description="Print each word's start and end time, in seconds.")
-    threshold: float | None = Field(
-        None, description="The lowest cosine similarity that counts as the same speaker. Defaults to the export's."
-    )
-    format: ExportFormat = Field(
-        "savedmodel",
-        description="Also write the model for LiteRT (tflite), DeepSpeech's clients, ONNX or transformers.",
-    )
-
-
-COMMAND_OPTIONS = {option.alias or name: option for name, option in CommandOptions.model_fields.items()}
+Options = TypeVar("Options", bound=CommandOptions)
 
 
 @dataclass(frozen=True)
@@ -50,6 +26,17 @@ class Arguments:
     def settings(self) -> Settings:
         """Defaults, then each --config in turn, then the flags."""
         return validate(Settings, self._given())
+
+    def options_as(self, schema: type[Options]) -> Options:
+        """That of the command's own."""
+        assert isinstance(self.options, schema)
+        return self.options
+
+    def paths(self) -> list[Location]:
+        """The positional arguments. A list with commas works as it does in --train_files."""
+        lists = ([word] if os.path.lexists(word) else word for word in self.positional)
+        given = ({"train_files": Given(each, "A file")} for each in lists)
+        return [path for each in given for path in validate(Settings, each).train_files]
 
     def run_folders(self) -> list[Location]:
         """The positional arguments, each read as a --checkpoint_dir."""

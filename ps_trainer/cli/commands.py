@@ -3,6 +3,7 @@
 import click
 
 from ps_trainer import __version__
+from ps_trainer.cli import command_options as own
 from ps_trainer.cli.options import completer
 from ps_trainer.cli.parsing import Command
 from ps_trainer.config.settings import CardSettings, ClusterSettings, DecoderSettings, ModelSettings, Settings
@@ -16,9 +17,20 @@ _CHOICE = ("load_evaluate", "use_epoch", "best_by", "average_best")
 _MODEL = ("alphabet_config_path", *ModelSettings.model_fields)
 _CHECKPOINT = ("config", "checkpoint_dir", "load_checkpoint_dir", *_CHOICE, *_MODEL)
 _CACHE = ("cache_dir", "cache_limit")
-_DEV = ("dev_files", "dev_trials", "dev_batch_size", "limit_dev", "max_duration", "batch_frames", "strict", *_CACHE)
+_DEV = (
+    "dev_files",
+    "tier",
+    "dev_trials",
+    "dev_batch_size",
+    "limit_dev",
+    "max_duration",
+    "batch_frames",
+    "strict",
+    *_CACHE,
+)
 _TEST = ("test_files", "test_trials", "test_batch_size", "limit_test", "report_count", "test_output_file")
 _EXPORT = ("export_dir", "export_tflite", "export_file_name", "export_beam_width", "n_steps")
+_SPELLING = ("letter_case", "punctuation", "language", "alphabet_config_path")
 _DECODER = tuple(DecoderSettings.model_fields)
 
 _CLUSTER = click.Argument(
@@ -37,6 +49,35 @@ _CHECK = Command(
     "Name the training, dev and test files in that order, or give train's own options.",
     ("json", *_ALL),
     _files("files", required=False, metavar="[TRAIN [DEV [TEST]]]"),
+)
+_SPLIT = Command(
+    "split",
+    "data_split:split",
+    "Divide a corpus into train.csv, dev.csv and test.csv, so that the scores are those of new speech.",
+    ("config", "tier", "task", "random_seed", "max_duration", "strict"),
+    _files("files", metavar="FILE..."),
+    required="--output_dir D",
+    own=own.SplitOptions,
+)
+_RANK = Command(
+    "rank",
+    "data_rank:rank",
+    "List the training rows whose transcripts a run's model believes least.\n"
+    "With no files, it ranks those that the run was trained on.",
+    ("json", *_CHECKPOINT, "tier", "limit_train", "test_batch_size", "max_duration", "batch_frames", *_CACHE),
+    _files("files", required=False, metavar="[FILE...]"),
+    required="--checkpoint_dir D",
+    own=own.RankOptions,
+)
+_BUILD = Command(
+    "build",
+    "lm_build:build",
+    "Build an n-gram model for --lm_binary_path, from manifests or from text with a sentence on each line.\n"
+    "With --checkpoint_dir, the text is normalised as in that run, and its dev and test text is kept out.",
+    ("config", "checkpoint_dir", "dev_files", "test_files", "tier", "lm_unit", *_SPELLING),
+    _files("files", metavar="FILE..."),
+    required="--output F",
+    own=own.BuildOptions,
 )
 _COMMANDS = (
     Command("demo", "launch:launch", "Train a small model on synthetic speech, and transcribe with it.", _LAUNCH),
@@ -66,28 +107,45 @@ _COMMANDS = (
         ("json", *_ALL),
         _CLUSTER,
     ),
-    click.Group("data", [_CHECK], no_args_is_help=False, help="Check a corpus before training, with `data check`."),
+    click.Group(
+        "data", [_SPLIT, _CHECK, _RANK], no_args_is_help=False, help="Split a corpus, check it, or rank its rows."
+    ),
+    click.Group("lm", [_BUILD], no_args_is_help=False, help="Build a language model, with `lm build`."),
     Command(
         "evaluate",
         "evaluate_export:evaluate",
         "Score a run's best weights, or a DeepSpeech checkpoint, on a test set.",
         ("json", *_CHECKPOINT, *_TEST, *_DEV, *_DECODER),
         required="--checkpoint_dir D --test_files F",
+        own=own.EvaluateOptions,
     ),
     Command(
         "export",
         "evaluate_export:export",
         "Write a run's best weights, or a DeepSpeech checkpoint, as a SavedModel that takes raw audio.",
-        ("format", *_CHECKPOINT, *_EXPORT, *CardSettings.model_fields, *_DEV, *_DECODER),
+        (*_CHECKPOINT, *_EXPORT, *CardSettings.model_fields, *_DEV, *_DECODER),
         required="--checkpoint_dir D --export_dir E",
+        own=own.ExportOptions,
     ),
     Command(
         "transcribe",
         "transcribe:transcribe",
-        "Print the text of audio files, one line each.",
-        ("json", "word_times", "config", "export_dir", *(name for name in _DECODER if not name.endswith("_max"))),
-        _files("audio"),
+        "Print the text of recordings, or write it as subtitles or for Praat or ELAN.\n"
+        "It takes audio and video files, folders of them, and manifests.",
+        ("json", "config", "export_dir", "tier", *(name for name in _DECODER if not name.endswith("_max"))),
+        _files("inputs", metavar="AUDIO..."),
         required="--export_dir E",
+        own=own.TranscribeOptions,
+    ),
+    Command(
+        "align",
+        "transcribe:align",
+        "Find the time of each word of a known transcript.\n"
+        "Give a recording and then its text file, or a manifest, or an annotated recording.",
+        ("json", "config", "export_dir", "tier"),
+        _files("inputs", metavar="AUDIO [TEXT]..."),
+        required="--export_dir E",
+        own=own.TranscribeOptions,
     ),
     Command(
         "embed",
@@ -116,8 +174,8 @@ _COMMANDS = (
         "report",
         "report:report",
         "Write an HTML page about a run, or one that compares several.",
-        ("output",),
-        _files("checkpoint_dir"),
+        argument=_files("checkpoint_dir"),
+        own=own.ReportOptions,
     ),
     Command("key", "printing:key", "Print the cluster key, which every task needs. It is made on first use."),
     Command(

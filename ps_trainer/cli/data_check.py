@@ -12,10 +12,11 @@ from ps_trainer.data.cache import Measured, examine
 from ps_trainer.data.corpus import Corpus, Skipped
 from ps_trainer.data.ctc_rules import TranscribedSets
 from ps_trainer.data.manifest import SPLITS, splits_in
-from ps_trainer.data.rows import Part, Split
+from ps_trainer.data.rows import Part, Reading, Split
 from ps_trainer.data.sets import NAMES, Sets
 from ps_trainer.data.speakers import SpeakerSets
 from ps_trainer.data.splits import split_of
+from ps_trainer.data.survey import Survey
 from ps_trainer.errors import BadInput
 from ps_trainer.storage.paths import Location, locate
 from ps_trainer.terminal import console
@@ -69,12 +70,13 @@ def _with_files(settings: Settings, arguments: Sequence[str]) -> Settings:
     files = {split: list(_files(settings, split)) for split in SPLITS}
     known = {str(path) for split in NAMES for path in _files(settings, split)}
     is_alone = len(arguments) == 1 and not any(files.values())
+    reading = Reading(settings.task == "asr", tuple(settings.tier))
     unnamed: list[list[Location]] = []
     for argument in arguments:
         others = []
         for path in (path for path in _paths(argument) if str(path) not in known):
             named = None if is_alone else split_of(path.parent.name if path.name == "wav.scp" else path.name)
-            roles = splits_in(path) or ([named] if named else [])
+            roles = splits_in(path, reading) or ([named] if named else [])
             for split in roles:
                 files[split].append(path)
             others += [] if roles else [path]
@@ -100,11 +102,13 @@ def _findings(settings: Settings, corpora: dict[Split, Corpus], shared: list[dic
     skipped = [row for corpus in each for row in corpus.skipped]
     characters = "".join(Alphabet.from_texts(row.text for corpus in each for row in corpus.rows).labels)
     files = {split: list(map(str, _files(settings, split))) for split in corpora}
+    survey = Survey(corpora)
     if as_json:
         totals = {"usable": sum(map(len, each)), "seconds": round(sum(corpus.seconds.sum() for corpus in each), 3)}
         rows = {"skipped": [row._asdict() for row in skipped], "clips_in_common": len(shared), "in_common": shared}
-        return json.dumps({**totals, "characters": characters, **text, **rows, "sets": files})
-    lines = [*map(str, skipped), *(str(Skipped(**row, reason="dev or test has this audio too")) for row in shared)]
+        return json.dumps({**totals, "characters": characters, **text, **rows, "sets": files, **survey.as_json()})
+    lines = [*survey.tables(), *survey.findings(), *map(str, skipped)]
+    lines += (str(Skipped(**row, reason="dev or test has this audio too")) for row in shared)
     for split, corpus in corpora.items():
         lines.append(f"{NAMES[split].capitalize()}, {', '.join(files[split])}: {corpus.contents()}")
     if shared:

@@ -72,6 +72,7 @@ def _check_demo_replaces_nothing(settings: Settings) -> None:
 
 
 def _show_a_transcription(settings: Settings) -> None:
+    from ps_trainer.data.clips import Clip
     from ps_trainer.data.manifest import read_manifests
 
     assert settings.export_dir
@@ -80,7 +81,7 @@ def _show_a_transcription(settings: Settings) -> None:
     program = "ps-trainer" if shutil.which("ps-trainer") else str(Path(sys.executable).with_name("ps-trainer"))
     command = shlex.join([program, "transcribe", "--export_dir", str(settings.export_dir), row.audio])
     with open_recogniser(Settings(export_dir=settings.export_dir)) as recogniser:
-        heard = next(recogniser.transcribe([row.audio])).text
+        heard = next(recogniser.transcribe([Clip(row.audio)])).text
     stop_request.check()
     console.say("")
     console.say(f"The export, on a voice that it has never heard:\n  {command}\n  said:  {row.text}\n  heard: {heard}")

@@ -17,6 +17,7 @@ _PLACEHOLDERS_BY_ENDING = {
     "files": "FILE,...",
     "host": "HOST:PORT",
     "hosts": "HOST:PORT,...",
+    "against": "DIR",
     "time_limit": "TIME",
     "cache_limit": "SIZE",
     "pretrained": "NAME|DIR",

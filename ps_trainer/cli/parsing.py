@@ -9,11 +9,12 @@ from urllib.parse import unquote
 
 import click
 
-from ps_trainer.cli.arguments import COMMAND_OPTIONS, Arguments, CommandOptions
+from ps_trainer.cli.arguments import Arguments
+from ps_trainer.cli.command_options import CommandOptions
 from ps_trainer.cli.options import build_option
 from ps_trainer.compat.command_line import Translation
 from ps_trainer.config import shipped, typography
-from ps_trainer.config.settings import GROUPS, Group, Settings
+from ps_trainer.config.settings import GROUPS, Settings
 from ps_trainer.config.sources import refuse_pasted_value, validate
 from ps_trainer.errors import BadInput
 from ps_trainer.launch.command import QUOTED
@@ -31,10 +32,15 @@ class Command(click.Command):
         options: Iterable[str] = (),
         argument: click.Argument | None = None,
         required: str = "",
+        own: type[CommandOptions] = CommandOptions,
     ) -> None:
-        """The handler, in ps_trainer.cli, may return an exit code. It is imported late, so that --help is quick."""
-        self._handler, self._argument = handler, argument
-        self.fields = {name: COMMAND_OPTIONS.get(name) or Settings.model_fields[name] for name in options}
+        """The handler, in ps_trainer.cli, may return an exit code. It is imported late, so that --help is quick.
+
+        It takes all the flags that its `own` schema adds.
+        """
+        self._handler, self._argument, self._own = handler, argument, own
+        self.added = {name: field for name, field in own.by_flag().items() if name not in CommandOptions.by_flag()}
+        self.fields = self.added | {name: own.by_flag().get(name) or Settings.model_fields[name] for name in options}
         super().__init__(
             name,
             params=[*(build_option(*each) for each in self.fields.items()), *([argument] if argument else [])],
@@ -59,10 +65,10 @@ class Command(click.Command):
         except click.BadArgumentUsage as error:  # which does not say of which command
             ctx.fail(error.message)
         positional, flags = self._positional(ctx), translation.flags(self._typed_flags(ctx))
-        options = {name: flags.pop(name) for name in COMMAND_OPTIONS if name in flags}
+        options = {name: flags.pop(name) for name in self._own.by_flag() if name in flags}
         options.pop("config", None)
         configs = [shipped.find("recipe", name) for name in ctx.params.get("config", ())]
-        ctx.obj = Arguments(positional, validate(CommandOptions, options), configs, flags, translation.notes)
+        ctx.obj = Arguments(positional, validate(self._own, options), configs, flags, translation.notes)
         return []
 
     def invoke(self, ctx: click.Context) -> int:
@@ -73,11 +79,10 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """A section for each group of the schema."""
         records = {option.name: option.get_help_record(ctx) for option in self.params if option.name in self.fields}
-        groups: list[type[Group]] = [CommandOptions, *GROUPS]
-        for group in groups:
-            names = (field.alias or name for name, field in group.model_fields.items())
-            if rows := [record for name in names if (record := records.get(name))]:
-                with formatter.section(str(group.__doc__)):
+        sections = {"Options": self._own.by_flag()} | {str(group.__doc__): group.model_fields for group in GROUPS}
+        for title, names in sections.items():
+            if rows := [record for name in names if (record := records.pop(name, None))]:
+                with formatter.section(title):
                     formatter.write_dl(rows)
 
     def _refuse_missing_values(self, words: list[str]) -> None:

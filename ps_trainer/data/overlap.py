@@ -24,7 +24,7 @@ class _Intervals:
         self._latest_ends = list(itertools.accumulate(map(_end, parts), max))
 
     def overlap(self, part: Part) -> bool:
-        margin = min(_PADDING_SECONDS, (_end(part) - part.start) / 4)
+        margin = _margin(part)
         earlier = bisect.bisect_left(self._starts, _end(part) - margin)
         return earlier > 0 and self._latest_ends[earlier - 1] > part.start + margin
 
@@ -47,10 +47,35 @@ def overlapping(rows: Sequence[Row], others: Sequence[Row]) -> list[int]:
         for index, row in enumerate(rows)
         if size_of(row.audio) in sizes
         and any(
-            (None in (channel, row.part.channel) or channel == row.part.channel) and stretches.overlap(row.part)
-            for channel, stretches in held.get((identity(row.audio), row.part.byte_offset), {}).items()
+            (None in (channel, row.part.channel) or channel == row.part.channel) and intervals.overlap(row.part)
+            for channel, intervals in held.get((identity(row.audio), row.part.byte_offset), {}).items()
         )
     ]
+
+
+def stretches(rows: Sequence[Row]) -> list[int]:
+    """A number for each row, which is the same for clips that overlap, directly or through others."""
+    identity, numbers = cache(_identity), list(range(len(rows)))
+    recordings = defaultdict(list)
+    for index in (index for index, row in enumerate(rows) if row.part != WHOLE):
+        recordings[identity(rows[index].audio), rows[index].part.byte_offset].append(index)
+    sizes = {_size(rows[own[0]].audio) for own in recordings.values()}
+    for index, row in enumerate(rows if sizes else ()):
+        if row.part == WHOLE and _size(row.audio) in sizes:
+            recordings[identity(row.audio), 0].append(index)
+    for own in recordings.values():
+        is_mixed = any(rows[index].part.channel is None for index in own)
+        latest: dict[int | None, tuple[float, int]] = {}  # by channel: where its stretch ends, and that one's number
+        for index in sorted(own, key=lambda index: rows[index].part.start):
+            part = rows[index].part
+            reached, number = latest.get(channel := None if is_mixed else part.channel, (0.0, index))
+            numbers[index] = number if part.start + _margin(part) < reached else index
+            latest[channel] = max(reached, _end(part)), numbers[index]
+    return numbers
+
+
+def _margin(part: Part) -> float:
+    return min(_PADDING_SECONDS, (_end(part) - part.start) / 4)
 
 
 def _end(part: Part) -> float:

@@ -10,6 +10,14 @@ _LAYOUT = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
+class _WithoutMarks(dict[int, int | None]):
+    def __missing__(self, code: int) -> int | None:
+        return self.setdefault(code, None if unicodedata.category(chr(code))[0] in "PZ" else code)
+
+
+_WITHOUT_MARKS = _WithoutMarks()
+
+
 def is_text(value: object) -> bool:
     """JSON's escapes can spell what no text file can hold."""
     return isinstance(value, str) and not _NOT_TEXT.search(value)
@@ -20,6 +28,11 @@ def tidy(text: str) -> str:
     if text.isascii():
         return " ".join(text.split())
     return unicodedata.normalize("NFC", " ".join(_LAYOUT.sub("", text).split()))
+
+
+def sentence_of(text: str) -> str:
+    """The same for texts that differ only in their case, spaces and punctuation."""
+    return text.casefold().translate(_WITHOUT_MARKS)
 
 
 @cache

@@ -84,3 +84,4 @@ class Generation(_Config):
     task_to_id: dict[str, int] = {}
     suppress_tokens: list[int] | None = None
     begin_suppress_tokens: list[int] | None = None
+    alignment_heads: list[tuple[int, int]] | None = None  # the layers and heads that follow the audio in time

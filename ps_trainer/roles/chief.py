@@ -8,8 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from ps_trainer.analysis.errors import analyse, clip_errors
 from ps_trainer.artifacts.calibration import keep_calibration
 from ps_trainer.artifacts.checkpoints import Checkpoints, ChosenWeights
+from ps_trainer.artifacts.clip_errors import keep_clip_errors
 from ps_trainer.artifacts.record import RunRecord
 from ps_trainer.artifacts.state import Arrays, Snapshot
 from ps_trainer.cluster.spec import CHIEF, Cluster
@@ -202,18 +204,26 @@ class Chief:
             finaliser = self._export(choice)
         if "dev" in self._sets:
             result = self._evaluate(choice.weights, "dev")
-            record.scores["dev"], record.worst, record.score_counts = result.scores, result.worst, result.score_counts
+            self._record_result("dev", result)
             if finaliser.calibration or settings.average_best > 1:
                 console.say(f"Dev: {describe_scores(result.scores)}")
         if "test" in self._sets:
             with explaining_out_of_memory(self._role, settings, "test_batch_size"):
                 result = finaliser.test(self._sets["test"])
-            record.scores["test"], record.worst, record.score_counts = result.scores, result.worst, result.score_counts
+            self._record_result("test", result)
             record.event("test", **result.scores, files=result.parts)
             self._monitor.scored("test", record.progress.steps, result.scores, result.worst)
             console.say(describe_test(result.scores, result.worst, result.parts))
         finaliser.show_one_clip()
         console.say(f"For a page on this run: ps-trainer report {shlex.quote(str(record.folder))}")
+
+    def _record_result(self, split: Split, result: Evaluation) -> None:
+        """The test set's details replace the dev set's."""
+        record = self._record
+        record.scores[split], record.worst, record.score_counts = result.scores, result.worst, result.score_counts
+        if result.clips:
+            record.analysis = analyse(result.clips)
+            keep_clip_errors(record, clip_errors(result.clips))
 
     def _export(self, choice: ChosenWeights) -> Finaliser:
         settings, record = self._settings, self._record

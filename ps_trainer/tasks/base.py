@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from ps_trainer.analysis.errors import Scored
 from ps_trainer.artifacts.arrays import as_new_array
 from ps_trainer.artifacts.state import Arrays
 from ps_trainer.config.settings import ExportFormat, Settings
@@ -55,6 +56,7 @@ class Evaluation(NamedTuple):
     parts: dict[str, Scores]  # of each file, where the set was given as several
     samples: list[dict[str, Any]]  # every one, if that was asked for
     score_counts: ScoreCounts | None = None  # of a task that scores pairs
+    clips: Sequence[Scored] = ()  # of a task that writes text
 
 
 class Task(Protocol):

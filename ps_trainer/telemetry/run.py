@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from ps_trainer.telemetry.errors import Analysis
 from ps_trainer.telemetry.scores import Scores
 from ps_trainer.telemetry.status import Status
 from ps_trainer.telemetry.time_split import TimeSplit
@@ -70,6 +71,7 @@ class Summary(BaseModel):
     test: Scores | None = None
     worst: list[dict[str, Any]] = []
     score_counts: ScoreCounts | None = None
+    analysis: Analysis | None = None
     time_split: TimeSplit = TimeSplit()
     verdict: Verdict | None = None
 

@@ -33,12 +33,18 @@ def describe_parts(parts: Mapping[str, Mapping[str, float | None]]) -> list[str]
     return [f"  {name}: {describe_scores(scores)}" for name, scores in parts.items()]
 
 
+def clip_name(clip: Mapping[str, Any]) -> str:
+    """With its stretch, where it is part of a recording."""
+    part = clip.get("part", {})
+    return f"{clip['audio']} ({part['start']:.2f} to {part['end']:.2f} s)" if "end" in part else str(clip["audio"])
+
+
 def describe_samples(samples: Sequence[Mapping[str, Any]]) -> list[str]:
     lines = []
     for sample in samples:
         rates = {name: value for name, value in sample.items() if isinstance(value, float)}
-        lines.append(f"  {sample['audio']}: {describe_scores(rates)}")
-        texts = ((f"{name}:", repr(value)) for name, value in sample.items() if name not in (*rates, "audio"))
+        lines.append(f"  {clip_name(sample)}: {describe_scores(rates)}")
+        texts = ((f"{name}:", repr(value)) for name, value in sample.items() if name not in (*rates, "audio", "part"))
         lines += console.table(texts, indent=4)
     return lines
 

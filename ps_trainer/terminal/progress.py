@@ -1,5 +1,6 @@
 """A progress bar: live in a terminal, and a line now and then in a log."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
@@ -48,7 +49,9 @@ def _live(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
 
     name = TextColumn("{task.description}", markup=False)
     columns = (name, *Progress.get_default_columns()[1:], MofNCompleteColumn())
-    with Progress(*columns, console=Console(file=console.log_stream()), transient=True) as bar:
+    # rich prints standard output above the bar, which would take it away from a pipe.
+    screen = Console(file=console.log_stream(), soft_wrap=True)
+    with Progress(*columns, console=screen, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         row = bar.add_task(title, total=total)
         yield lambda done: bar.update(row, completed=done)
 

@@ -1,16 +1,9 @@
 """A command's words as its handler would get them."""
 
-import click
-
 from ps_trainer.cli.commands import PROGRAM
+from scripts.update_docs import commands
 
-
-def _commands(group, prefix=""):
-    for name, command in group.commands.items():
-        yield from _commands(command, f"{name} ") if isinstance(command, click.Group) else [(prefix + name, command)]
-
-
-COMMANDS = dict(_commands(PROGRAM))
+COMMANDS = dict(commands(PROGRAM))
 
 
 def parse(words, command="train"):

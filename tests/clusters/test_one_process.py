@@ -97,7 +97,9 @@ def test_the_best_epoch_is_exported_and_kept_with_the_last_few(unbroken):
 def test_evaluate_needs_only_its_folder_and_changes_nothing_there(unbroken, processes, speech):
     before = contents(unbroken)
     run = processes.run("evaluate", "--checkpoint_dir", unbroken, "--test_files", speech / "test.csv", "--json")
-    assert json.loads(run.stdout) == pytest.approx(summary(unbroken)["test"])
+    scores = json.loads(run.stdout)
+    assert scores.pop("analysis")["words"] == summary(unbroken)["analysis"]["words"]
+    assert scores == pytest.approx(summary(unbroken)["test"])
     assert contents(unbroken) == before
 
 

@@ -46,4 +46,5 @@ def test_the_pair_trains_tests_and_exports_on_chinese(processes, speech, tmp_pat
     words = [f"--checkpoint_dir={tmp_path}/ckpt", f"--test_files={tmp_path}/test.csv", f"--lm={tmp_path}/zh_lm.binary"]
     assert main(["evaluate", *words, "--json"]) == 0
     output = capsys.readouterr()
-    assert json.loads(output.out) == pytest.approx(summary(tmp_path / "ckpt")["test"]) and "as in the run" in output.err
+    scores = {name: value for name, value in json.loads(output.out).items() if name != "analysis"}
+    assert scores == pytest.approx(summary(tmp_path / "ckpt")["test"]) and "as in the run" in output.err

@@ -1,16 +1,28 @@
 import itertools
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ps_trainer.data.segmentation import LONGEST_SECONDS, split_at_pauses
+from ps_trainer.data.segmentation import LONGEST_SECONDS, Pacing, split_at_pauses
 
 RATE = 4000
 
 
 def cut(samples, block=7000):
-    return list(split_at_pauses((samples[start : start + block] for start in range(0, len(samples), block)), RATE, 6))
+    blocks = (samples[start : start + block] for start in range(0, len(samples), block))
+    return list(split_at_pauses(blocks, RATE, Pacing(6)))
+
+
+def speech(*seconds, noise=0.01):
+    """Sounds and pauses in turn."""
+    levels = np.repeat(np.resize([1, noise], len(seconds)), (np.array(seconds) * RATE).astype(int))
+    return (np.random.default_rng(0).normal(size=len(levels)) * levels).astype(np.float32)
+
+
+def spans(samples):
+    return [(round(start, 1), round(start + len(piece) / RATE, 1)) for start, piece in cut(samples)]
 
 
 @given(st.lists(st.tuples(st.floats(0.05, 70), st.floats(0, 40)), min_size=1, max_size=6))
@@ -24,14 +36,28 @@ def test_every_sound_is_in_exactly_one_piece_and_none_is_too_long(stretches):
     assert np.array_equal(rebuilt, samples)
 
 
-def test_it_cuts_at_pauses_in_noise_but_leaves_one_utterance_whole():
-    noise = np.random.default_rng(0).normal(size=100 * RATE).astype(np.float32)
-    samples = noise * np.where(np.arange(len(noise)) % (4 * RATE) < 3 * RATE, 1, 0.01)
-    assert [round(piece.start) for piece in cut(samples)] == list(range(0, 100, 4))
-    assert [round(piece.start) for piece in cut(samples[: 20 * RATE])] == list(range(0, 20, 4))
-    assert [len(piece.samples) for piece in cut(samples[: 6 * RATE])] == [6 * RATE]
+@pytest.mark.parametrize("noise", [0.01, 0.18])
+@pytest.mark.parametrize("count", [1, 2, 30])
+def test_a_long_pause_is_cut_and_a_short_one_is_not_however_long_the_recording(count, noise):
+    found = spans(speech(*[1, 0.5, 1.5, 2] * count, noise=noise))
+    expected = [(max(0, start - 0.25), start + 3.25) for start in range(0, 5 * count, 5)]
+    np.testing.assert_allclose(found, expected, atol=0.11)
+
+
+def test_what_is_too_long_is_cut_at_its_longest_pause():
+    np.testing.assert_allclose(spans(speech(2, 0.4, 2, 0.8, 2, 0.4, 1)), [(0, 4.65), (4.95, 8.6)], atol=0.11)
+
+
+def test_a_pause_of_minutes_gives_nothing_to_recognise():
+    assert spans(speech(2, 100, 2)) == [(0, 2.2), (101.8, 104)]
+
+
+def test_a_clip_keeps_its_own_ends():
+    assert spans(speech(0, 0.8, 2, 0.9)) == [(0, 3.7)]
 
 
 def test_digital_silence_stays_out_of_the_pieces():
-    samples = np.tile(np.concatenate([np.resize([0.5, -0.5], RATE), np.zeros(RATE)]), 20).astype(np.float32)
-    assert [(piece.start, len(piece.samples)) for piece in cut(samples)] == [(at, RATE) for at in range(0, 40, 2)]
+    samples = np.tile(np.concatenate([np.resize([0.5, -0.5], RATE), np.zeros(RATE // 2)]), 20)[: -RATE // 2].astype(
+        np.float32
+    )
+    assert [(piece.start, len(piece.samples)) for piece in cut(samples)] == [(1.5 * at, RATE) for at in range(20)]

@@ -14,6 +14,7 @@ const page = this.contentDocument, box = node => node.getBoundingClientRect(), f
 for (const selector of %s)
   found[selector] = [...page.querySelectorAll(selector)].map(node => [node.textContent, box(node).width]);
 found.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
+found.seconds = [...page.querySelectorAll('audio')].map(node => node.duration);
 document.body.textContent = JSON.stringify(found)"></iframe>"""
 
 
@@ -26,7 +27,7 @@ def chromium(folder, *words):
 
 
 def laid_out(page, folder, *selectors):
-    """The text and width of all that each selector finds."""
+    """The text and width of all that each selector finds, and the `seconds` of each sound that it has loaded."""
     (around := folder / "around.html").write_text(AROUND % (page.as_uri(), list(selectors)))
     dom = chromium(folder, "--allow-file-access-from-files", "--dump-dom", around.as_uri())
     return json.loads(unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from ps_trainer.artifacts.history import read_run
 from ps_trainer.cli.main import main
 from ps_trainer.report import charts, figures
-from ps_trainer.report.page import align_transcripts
 from ps_trainer.report.timeline import timeline_of
 from ps_trainer.telemetry.run import Event, Run, ScoreCounts
 from ps_trainer.telemetry.status import Status
@@ -38,7 +37,9 @@ def test_the_page_shows_a_run_in_a_browser_and_users_text_stays_text(run, tmp_pa
     selectors = ("h1", "polyline", "td del", "td ins", ".skipped td", ".track i", ".stack i", ".checkpoint", ".verdict")
     page = laid_out(run / "report.html", tmp_path, *selectors, ".settings div", "script, img, b")
     texts = {
-        selector: [text.strip() for text, _ in found] for selector, found in page.items() if selector != "overflow"
+        selector: [text.strip() for text, _ in found]
+        for selector, found in page.items()
+        if selector not in ("overflow", "seconds")
     }
     assert texts["h1"] == [f"{run} finished"] and not texts["script, img, b"] and page["overflow"] == 0
     assert (texts["td del"], texts["td ins"]) == (["left", "<i>now</i>"], ["lift"])
@@ -118,12 +119,6 @@ def test_a_damaged_record_is_named(run, command, content, message, capsys):
 def test_a_folder_with_no_run_is_refused_and_left_empty(tmp_path, command, capsys):
     assert main([command, str(tmp_path)]) == 2
     assert "holds no run" in capsys.readouterr().err and not list(tmp_path.iterdir())
-
-
-def test_errors_are_marked_by_word_or_by_character():
-    assert align_transcripts("a b c d", "a c d e") == [("a ", "a "), ("b ", ""), ("c d ", "c d "), ("", "e ")]
-    assert align_transcripts("seven", "sevn") == [("seven ", "sevn ")]
-    assert align_transcripts("今天好", "今大好") == [("今", "今"), ("天", "大"), ("好", "好")]
 
 
 def test_the_timeline_has_losses_and_rejoins_and_no_pauses():

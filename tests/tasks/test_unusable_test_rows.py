@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from ps_trainer.analysis.errors import Scored
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.rows import Row
 from ps_trainer.tasks.asr.scoring import Scorer
@@ -47,8 +48,8 @@ def test_in_speech_recognition(files):
 
 def test_with_a_language_model_the_greedy_rates_count_it_too(tmp_path):
     scorer = Scorer(1)
-    scorer.add(Row(tmp_path, 1, "a.wav", "a"), "a", 1.0, greedy="a")
-    scorer.add(Row(tmp_path, 2, "b.wav", "a", "missing"), "", None, greedy="")
+    scorer.add(Scored(Row(tmp_path, 1, "a.wav", "a"), 1.0, "a", 1.0), greedy="a")
+    scorer.add(Scored(Row(tmp_path, 2, "b.wav", "a", "missing"), None, "", None), greedy="")
     assert scorer.result().scores["greedy_wer"] == 0.5
 
 

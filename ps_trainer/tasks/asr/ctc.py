@@ -1,11 +1,10 @@
-"""CTC's loss, greedy decoding and alignment. The blank is the last class."""
+"""CTC's loss and greedy decoding. The blank is the last class."""
 
 import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from ps_trainer.data.audio import Floats
@@ -70,22 +69,3 @@ def path_text(path: Iterable[int], labels: Sequence[str]) -> str:
 
 def spelt(classes: Iterable[int], labels: Sequence[str]) -> str:
     return unicodedata.normalize("NFC", " ".join("".join(labels[each] for each in classes).split()))
-
-
-def align(logits: Floats, labels: Sequence[int], also_blank: Sequence[int] = ()) -> list[tuple[int, int]]:
-    """Forced alignment: each label's first frame and the frame after its last, on the Viterbi path."""
-    count, states = len(logits), np.full(2 * len(labels) + 1, -1)
-    states[1::2] = labels
-    scores = logits[:, states]
-    scores[:, ::2] = logits[:, [-1, *also_blank]].max(axis=1, keepdims=True)
-    skip = np.where((states != -1) & (states != np.roll(states, 2)), 0, -np.inf)
-    best, moves = np.where(np.arange(len(states)) == 0, 0, -np.inf), np.zeros((count, len(states)), np.int8)
-    for frame in range(count):
-        before = np.concatenate([[-np.inf, -np.inf], best])
-        choices = np.stack([best, before[1:-1], before[:-2] + skip])
-        moves[frame], best = choices.argmax(axis=0), choices.max(axis=0) + scores[frame]
-    state, path = len(states) - 1 - int(best[::-1][:2].argmax()), np.zeros(count, int)
-    for frame in reversed(range(count)):
-        path[frame], state = state, state - int(moves[frame, state])
-    own = np.arange(1, len(states), 2)
-    return list(zip(np.searchsorted(path, own).tolist(), np.searchsorted(path, own, "right").tolist(), strict=True))

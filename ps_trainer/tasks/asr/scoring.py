@@ -1,4 +1,4 @@
-"""Error rates from totals over a set, in memory that does not grow with it."""
+"""Error rates from totals over a set, and its worst samples."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -6,7 +6,9 @@ from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from ps_trainer.data.rows import Row
+from ps_trainer.analysis.differences import marked
+from ps_trainer.analysis.errors import Scored
+from ps_trainer.data.rows import place_of
 from ps_trainer.tasks.base import Evaluation
 from ps_trainer.telemetry.scores import Scores, counts
 
@@ -16,11 +18,14 @@ class Scorer:
         self._worst_count, self._keep_all = worst_count, keep_all
         self._worst: list[tuple[float, float, int, dict[str, Any]]] = []
         self._all: list[dict[str, Any]] = []
+        self._clips: list[Scored] = []
         self._totals: Counter[str] = Counter()
         self._parts: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
-    def add(self, row: Row, hypothesis: str, loss: float | None, greedy: str | None = None) -> None:
+    def add(self, clip: Scored, greedy: str | None = None) -> None:
         """The loss is None for a transcript that the model cannot write. Its errors count all the same."""
+        self._clips.append(clip)
+        row, _, hypothesis, loss = clip
         errors = _errors(row.text, hypothesis)
         if greedy is not None:
             errors |= {f"greedy_{name}": count for name, count in _errors(row.text, greedy).items()}
@@ -32,7 +37,8 @@ class Scorer:
             self._parts[row.origin].update(amounts)
         wer, cer = _rate(errors["wer"], words), _rate(errors["cer"], characters)
         if cer and not row.problem:
-            sample = {"audio": row.audio, "reference": row.text, "hypothesis": hypothesis, "wer": wer, "cer": cer}
+            sample = {"reference": row.text, "hypothesis": hypothesis, "wer": wer, "cer": cer}
+            sample = place_of(row.audio, row.part) | sample
             keep = heapq.heappush if len(self._worst) < self._worst_count else heapq.heappushpop
             keep(self._worst, (wer, cer, -self._totals["usable"], sample))
         if self._keep_all:  # under DeepSpeech's names, which its users' scripts read
@@ -40,13 +46,15 @@ class Scorer:
                 {"wav_filename": row.audio, "src": row.text, "res": hypothesis, "loss": loss}
                 | {"char_distance": errors["cer"], "char_length": characters, "cer": cer}
                 | {"word_distance": errors["wer"], "word_length": words, "wer": wer}
+                | {name: value for name, value in place_of(row.audio, row.part).items() if name == "part"}
                 | ({"unusable": row.problem} if row.problem else {})
             )
 
     def result(self) -> Evaluation:
         worst = [sample for *_, sample in sorted(self._worst, reverse=True)]
+        worst = [sample | {"differences": marked(sample["reference"], sample["hypothesis"])} for sample in worst]
         parts = {name: _scores(totals) for name, totals in sorted(self._parts.items())}
-        return Evaluation(_scores(self._totals), worst, parts, self._all)
+        return Evaluation(_scores(self._totals), worst, parts, self._all, clips=self._clips)
 
 
 def _scores(totals: Counter[str]) -> Scores:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from ps_trainer.analysis.errors import Scored
 from ps_trainer.artifacts.state import Arrays
 from ps_trainer.config.settings import ExportFormat, Settings
 from ps_trainer.data.alphabet import describe
@@ -29,7 +30,7 @@ from ps_trainer.tasks.base import Batch, Evaluation, Mode, Weights
 
 _MOST_CLIPS_TO_TUNE_ON = 500
 _SEARCH_TRIAL_SECONDS = 0.5
-_Recognised = tuple[Row, float | None, Floats]  # with its loss and its logits
+_Recognised = tuple[int, float | None, Floats]  # a row's number, its loss and its logits
 
 
 class SpeechRecognition(AudioTask, TranscribedSets):
@@ -94,11 +95,12 @@ class SpeechRecognition(AudioTask, TranscribedSets):
     def evaluate(self, weights: Arrays, corpus: Corpus, batch_size: int, *, keep_all: bool = False) -> Evaluation:
         scorer = Scorer(self.settings.report_count, keep_all=keep_all)
         search = self._decoding.search if self._decoding and self._is_calibrated else None
-        for row, loss, logits in self._recognised(weights, corpus, batch_size):
+        for index, loss, logits in self._recognised(weights, corpus, batch_size):
             greedy = ctc.greedy_text(logits, self.alphabet.labels)
-            scorer.add(row, search.text(logits) if search else greedy, loss, greedy if search else None)
+            clip = Scored(corpus.rows[index], corpus.seconds[index], search.text(logits) if search else greedy, loss)
+            scorer.add(clip, greedy if search else None)
         for row in corpus.without_audio:
-            scorer.add(row, "", None, "" if search else None)  # every word of it is missed
+            scorer.add(Scored(row, None, "", None), "" if search else None)  # every word of it is missed
         return scorer.result()
 
     def search_seconds(self, weights: Arrays, sample: Corpus, dev: Corpus | None, test: Corpus | None) -> float:
@@ -129,7 +131,7 @@ class SpeechRecognition(AudioTask, TranscribedSets):
         if not dev:
             return self._decoding.calibrate(None, earlier)
         each = self._recognised(weights, dev, self.settings.dev_batch_size, _tuning_step(dev))
-        return self._decoding.calibrate(((logits, row.text) for row, _, logits in each), earlier)
+        return self._decoding.calibrate(((logits, dev.rows[index].text) for index, _, logits in each), earlier)
 
     def answer(self, weights: Weights, audio: tf.Tensor) -> dict[str, tf.Tensor]:
         features = self.frontend(audio, self.framing)[:, None]
@@ -186,7 +188,7 @@ class SpeechRecognition(AudioTask, TranscribedSets):
             for place, length in enumerate(self.output_lengths(lengths)):
                 stop_request.check()
                 loss = float(losses[place]) if has_labels[place] and np.isfinite(losses[place]) else None
-                yield corpus.rows[indices[place]], loss, logits[:length, place]
+                yield int(indices[place]), loss, logits[:length, place]
 
 
 def _tuning_step(dev: Corpus) -> int:

@@ -144,13 +144,16 @@ def keys_and_values(weights: Weights, name: str, inputs: tf.Tensor, heads: int) 
     return keys, values
 
 
+def queries_for(weights: Weights, name: str, inputs: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+    return _by_head(linear(weights, f"{name}/q_proj", inputs) * keys.shape[3] ** -0.5, keys.shape[1])
+
+
 def attention(
     weights: Weights, name: str, inputs: tf.Tensor, memory: KeysAndValues, bias: tf.Tensor | None = None
 ) -> tf.Tensor:
     """The `bias` is added to the scores, as `hiding` makes it."""
     keys, values = memory
-    queries = _by_head(linear(weights, f"{name}/q_proj", inputs) * keys.shape[3] ** -0.5, keys.shape[1])
-    mixed = _mixed(queries, keys, values, bias)
+    mixed = _mixed(queries_for(weights, name, inputs, keys), keys, values, bias)
     shape = [tf.shape(inputs)[0], tf.shape(inputs)[1], inputs.shape[2]]
     return linear(weights, f"{name}/out_proj", tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), shape))
 

@@ -23,9 +23,11 @@ from ps_trainer.tasks.pretrained.transformer import (
     linear,
     norm,
     patches,
+    queries_for,
 )
 
 RATE, _FFT, _HOP = 16000, 400, 160
+FRAME = 2 * _HOP  # samples for each of the encoder's outputs
 _TOKENS = "decoder/embed_tokens/weight"
 _ALWAYS_FROZEN = -1  # the depth of the encoder's positions, which are sinusoids
 
@@ -33,7 +35,7 @@ _ALWAYS_FROZEN = -1  # the depth of the encoder's positions, which are sinusoids
 class Whisper(Transformer):
     def __init__(self, settings: Settings, config: WhisperConfig) -> None:
         super().__init__(settings, config.layers)
-        self.config, self.window = config, 2 * _HOP * config.max_source_positions  # samples
+        self.config, self.window = config, FRAME * config.max_source_positions  # samples
         self._encoder = [f"encoder/layers/{index}" for index in range(config.encoder_layers)]
         self._decoder = [f"decoder/layers/{index}" for index in range(config.decoder_layers)]
         width, middle = config.width, config.encoder_layers
@@ -80,6 +82,21 @@ class Whisper(Transformer):
         for name in self._decoder:
             hidden = self.run_block(block, name, weights, mode, hidden, encoded)
         return norm(weights, "decoder/layer_norm", hidden)
+
+    def decode_attending(
+        self, weights: Weights, tokens: tf.Tensor, encoded: tf.Tensor, chosen: Sequence[tuple[int, int]]
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """As `decode`, with the scores that the `chosen` heads give each frame. Each is a layer and a head in it."""
+        (hidden, bias), scores = self._embed(weights, tokens, 0), []
+        for layer, name in enumerate(self._decoder):
+            heard, heads = self._heard(name, weights, encoded), self.config.decoder_attention_heads
+            if own := [head for each, head in chosen if each == layer]:
+                inputs, _ = self._attend_to_itself(name, weights, hidden, heads, Mode(), None, bias)
+                inputs = norm(weights, f"{name}/encoder_attn_layer_norm", inputs)
+                pair = queries_for(weights, f"{name}/encoder_attn", inputs, heard[0]), heard[0]
+                scores.append(tf.matmul(*(tf.gather(each, own, axis=1) for each in pair), transpose_b=True))
+            hidden, _ = self._decoder_block(name, weights, hidden, heard, None, bias, Mode())
+        return norm(weights, "decoder/layer_norm", hidden), tf.concat(scores, 1)
 
     def heard(self, weights: Weights, encoded: tf.Tensor) -> list[KeysAndValues]:
         """What `decode_on` needs of the audio."""

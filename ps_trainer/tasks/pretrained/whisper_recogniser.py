@@ -1,14 +1,13 @@
 """Transcribing files of any length with an export of Whisper."""
 
-import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ps_trainer.data.audio import Floats, UnusableAudio, audio_blocks
-from ps_trainer.errors import BadInput
+from ps_trainer.data.audio import UnusableAudio
+from ps_trainer.data.clips import Clip, Progress
+from ps_trainer.data.timed_text import Transcript
 from ps_trainer.export import saved_model
-from ps_trainer.tasks.asr.recogniser import Transcript
-from ps_trainer.tasks.pretrained import whisper_windows
+from ps_trainer.tasks.pretrained import whisper_timing, whisper_windows
 from ps_trainer.tasks.pretrained.whisper import RATE
 
 
@@ -16,18 +15,18 @@ class WhisperRecogniser:
     def __init__(self, folder: Path) -> None:
         self._model = saved_model.load(folder)
         self._window = int(self._model.functions["metadata"]()["window_samples"])
+        self._decode = whisper_timing.decoder(self._model.functions["timed"])
 
-    def transcribe(self, paths: Iterable[str], *, word_times: bool = False) -> Iterator[Transcript]:
-        """A transcript for each path, in order."""
-        if word_times:
-            raise BadInput("--word_times needs a CTC model, and this export is of Whisper. Leave it out.")
-        for path in paths:
+    def transcribe(self, clips: Iterable[Clip], progress: Progress = lambda _: None) -> Iterator[Transcript]:
+        """A transcript for each clip, in order."""
+        for clip in clips:
+            transcript = clip.begin()
             try:
-                text = whisper_windows.transcribe(audio_blocks(path, RATE, math.inf), self._window, self._decode)
-                yield Transcript(path, text)
+                blocks = clip.blocks(RATE, transcript, progress)
+                transcript.utterances = whisper_windows.transcribe(blocks, self._window, self._decode, clip.part.start)
             except UnusableAudio as problem:
-                yield Transcript(path, error=str(problem))
+                transcript.error = str(problem)
+            yield transcript
 
-    def _decode(self, samples: Floats) -> tuple[str, bool]:
-        found = self._model.functions["serving_default"](samples)
-        return found["text"].numpy().decode(), bool(found["is_whole"])
+    def close(self) -> None:
+        """It has no files of its own."""

@@ -19,7 +19,7 @@ _LONGEST_PERIOD, _RETURNS, _LEAST_REPEATED = 48, 3, 32
 def greedy(
     model: Whisper, tokens: Tokens, suppressed: Mapping[str, Sequence[int]], weights: Weights, encoded: tf.Tensor
 ) -> dict[str, tf.Tensor]:
-    """Each window's `text`, and whether it `is_whole`, which it is not if the decoder's positions ran out."""
+    """Each window's `text` and `tokens`, and whether it `is_whole`, as it is unless the decoder's positions ran out."""
     batch, heard = tf.shape(encoded)[0], model.heard(weights, encoded)
     states, said = model.decode_on(weights, tf.tile([tokens.prompt], [batch, 1]), heard)
     no_speech = tf.nn.softmax(model.logits(weights, states[:, 0]))[:, tokens.no_speech]
@@ -47,9 +47,10 @@ def greedy(
     written, lengths, score, is_done, *_ = tf.while_loop(goes_on, step, start, shapes, parallel_iterations=1)
     is_silent = (no_speech > _NO_SPEECH) & (score < _UNSURE * tf.cast(lengths, tf.float32))
     is_kept = tf.sequence_mask(tf.where(is_silent, 0, lengths), tf.shape(written)[1])
-    texts = tf.strings.reduce_join(tf.gather(tokens.spellings, tf.where(is_kept, written, tokens.end)), axis=1)
-    # A token can hold part of a character.
-    return {"text": tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"), "is_whole": is_done | is_silent}
+    written = tf.where(is_kept, written, tokens.end)
+    texts = tf.strings.reduce_join(tf.gather(tokens.spellings, written), axis=1)
+    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")  # a token can hold part of a character
+    return {"text": texts, "tokens": written, "is_whole": is_done | is_silent}
 
 
 def repeated_tokens(written: tf.Tensor) -> tf.Tensor:

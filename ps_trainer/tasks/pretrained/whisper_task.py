@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from pydantic import BaseModel as OptionsModel
 
+from ps_trainer.analysis.errors import Scored
 from ps_trainer.artifacts.state import Arrays
 from ps_trainer.config.settings import ExportFormat, Settings
 from ps_trainer.data.audio import Floats, audio_blocks
@@ -17,6 +18,7 @@ from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.folding import Folding
 from ps_trainer.data.plan import Indices, batches_by_length
 from ps_trainer.data.rows import Row, Split
+from ps_trainer.data.timed_text import Transcript
 from ps_trainer.errors import BadInput
 from ps_trainer.export import saved_model
 from ps_trainer.hub.base_model import BaseModel
@@ -28,7 +30,7 @@ from ps_trainer.tasks.base import Batch, Evaluation, Mode, Weights, as_tensors
 from ps_trainer.tasks.clip_task import ClipTask
 from ps_trainer.tasks.features import RawSamples
 from ps_trainer.tasks.layers import HOST
-from ps_trainer.tasks.pretrained import published, whisper_windows
+from ps_trainer.tasks.pretrained import published, whisper_timing, whisper_windows
 from ps_trainer.tasks.pretrained.fine_tuning import KEPT_FOR_A_WIDTH, Effort, FineTuning
 from ps_trainer.tasks.pretrained.whisper import RATE, Whisper
 from ps_trainer.tasks.pretrained.whisper_search import greedy
@@ -124,9 +126,9 @@ class WhisperRecognition(ClipTask, FineTuning):
                 if not is_whole or corpus.frames[index] > self.model.window:
                     text = self._transcribe(tensors, [self.clip_features(corpus, index)[:, 0]])
                 has_loss = np.isfinite(loss) and not self.objection("train", row, corpus.frames[index])
-                scorer.add(row, fold(text), float(loss) if has_loss else None)
+                scorer.add(Scored(row, corpus.seconds[index], fold(text), float(loss) if has_loss else None))
         for row in corpus.without_audio:
-            scorer.add(row, "", None)
+            scorer.add(Scored(row, None, "", None))
         return scorer.result()
 
     def prepare_ending(self, export_format: ExportFormat | None) -> set[ExportFormat]:
@@ -142,7 +144,8 @@ class WhisperRecognition(ClipTask, FineTuning):
         return {"text": tf.strings.reduce_join(found["text"]), "is_whole": tf.reduce_all(found["is_whole"])}
 
     def export(self, weights: Arrays, folder: Path, formats: Collection[ExportFormat]) -> dict[str, Any]:
-        saved_model.save(folder, weights, self.answer, {"sample_rate": RATE, "window_samples": self.model.window})
+        metadata = {"sample_rate": RATE, "window_samples": self.model.window}
+        saved_model.save(folder, weights, self.answer, metadata, {"timed": (self._timed, [saved_model.AUDIO])})
         return {"whisper_language": self.tokens.language}
 
     def for_transformers(self, weights: Arrays) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
@@ -176,18 +179,30 @@ class WhisperRecognition(ClipTask, FineTuning):
             losses = self._text_losses(weights, encoded, tokens, owners, Mode())
             return self._search(weights, encoded) | {"loss": losses}
 
-        weights = {name: tf.TensorSpec(spec.shape) for name, spec in self.weight_specs.items()}
-        return tf.function(score, input_signature=[weights, *self.batch_spec], autograph=False)
+        return tf.function(score, input_signature=[self._weights_spec, *self.batch_spec], autograph=False)
+
+    @cached_property
+    def _traced_timed(self) -> Any:
+        return tf.function(self._timed, input_signature=[self._weights_spec, saved_model.AUDIO], autograph=False)
+
+    @property
+    def _weights_spec(self) -> dict[str, tf.TensorSpec]:
+        return {name: tf.TensorSpec(spec.shape) for name, spec in self.weight_specs.items()}
+
+    def _timed(self, weights: Weights, audio: tf.Tensor) -> dict[str, tf.Tensor]:
+        """For at most a window of audio."""
+        window = tf.ensure_shape(tf.pad(audio, [[0, self.model.window - tf.size(audio)]]), [self.model.window])
+        found = self._search(weights, encoded := self.model.encode(weights, window[None], Mode()))
+        timing = whisper_timing.attended(self.model, self.tokens, weights, encoded, found["tokens"][0], tf.size(audio))
+        return timing | {"is_whole": found["is_whole"][0]}
 
     def _transcribe(self, weights: Weights, blocks: Iterable[Floats]) -> str:
-        no_text = whisper_windows.text_of([[0]], [[]], self.tokens.prompt, self.tokens.end)
-
-        def decode(samples: Floats) -> tuple[str, bool]:
+        def timed(samples: Floats) -> Any:
             stop_request.check()
-            found = self._score(weights, whisper_windows.audio_of([[0]], [samples], self.model.window), *no_text)
-            return found["text"][0].numpy().decode(), bool(found["is_whole"][0])
+            return self._traced_timed(weights, samples)
 
-        return whisper_windows.transcribe(blocks, self.model.window, decode)
+        utterances = whisper_windows.transcribe(blocks, self.model.window, whisper_timing.decoder(timed))
+        return Transcript("", utterances=utterances).text
 
     def _encode_each(self, weights: Weights, windows: tf.Tensor) -> tf.Tensor:
         """One at a time, since one window's attention takes up to 180 MB."""

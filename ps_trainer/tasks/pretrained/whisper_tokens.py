@@ -1,5 +1,6 @@
 """Whisper's text: its tokenizer, its prompt and its languages."""
 
+import itertools
 import json
 import re
 from collections.abc import Collection
@@ -9,7 +10,7 @@ from typing import Any
 from ps_trainer.data.transcripts import is_wide
 from ps_trainer.errors import BadInput
 from ps_trainer.hub.base_model import BaseModel
-from ps_trainer.hub.configs import Generation
+from ps_trainer.hub.configs import Generation, WhisperConfig
 
 # A vocabulary spells each byte as one character: itself if that is printable, and else the next free one from U+0100.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -43,6 +44,13 @@ class Tokens:
         """The tokens that decoding leaves out, anywhere and at the start, but for those that the user's text needs."""
         lists = self._generation.model_dump(include={"suppress_tokens", "begin_suppress_tokens"})
         return {name: [token for token in tokens or () if token not in needed] for name, tokens in lists.items()}
+
+    @property
+    def timing_heads(self) -> list[tuple[int, int]]:
+        """Those that the model names, or else all in the upper half of its decoder."""
+        config = self._base.parsed("config.json", WhisperConfig)
+        heads = list(itertools.product(range(config.decoder_layers), range(config.decoder_attention_heads)))
+        return [each for each in heads if each in (self._generation.alignment_heads or ())] or heads[len(heads) // 2 :]
 
     @cached_property
     def spellings(self) -> list[bytes]:

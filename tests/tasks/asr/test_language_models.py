@@ -199,7 +199,14 @@ def test_an_export_carries_its_model_and_transcribes_as_evaluate_does(tmp_path, 
     assert (
         main(["evaluate", *flags, f"--test_files={speech}/test.csv", f"--test_output_file={tmp_path}/o", "--json"]) == 0
     )
-    assert list(json.loads(capsys.readouterr().out)) == ["samples", "loss", "wer", "cer", "greedy_wer", "greedy_cer"]
+    assert list(json.loads(capsys.readouterr().out))[:6] == [
+        "samples",
+        "loss",
+        "wer",
+        "cer",
+        "greedy_wer",
+        "greedy_cer",
+    ]
     lm.unlink()
     samples = json.loads((tmp_path / "o").read_text())
     texts = []

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from ps_trainer.analysis.errors import Scored
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.rows import Row
 from ps_trainer.tasks.asr.scoring import Scorer
@@ -14,7 +15,7 @@ def test_error_rates_come_from_totals_and_the_worst_samples_are_kept():
     scorer = Scorer(worst_count=2)
     pairs = [("a b c d", "a b c d"), ("a b", "a x"), ("one", "on e"), ("a b c d", "a b c")]
     for (reference, hypothesis), loss in zip(pairs, [1.0, 2.0, None, 6.0], strict=True):
-        scorer.add(Row(Path(), 0, "clip", reference), hypothesis, loss)
+        scorer.add(Scored(Row(Path(), 0, "clip", reference), 1.0, hypothesis, loss))
     scores, worst, *_ = scorer.result()
     assert scores == {"samples": 4, "loss": 3.0, "wer": pytest.approx(4 / 11), "cer": pytest.approx(4 / 20)}
     assert [sample["hypothesis"] for sample in worst] == ["on e", "a x"]

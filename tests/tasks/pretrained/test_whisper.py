@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ps_trainer.config.settings import Settings
+from ps_trainer.data.timed_text import Word
 from ps_trainer.tasks.base import Mode, as_tensors
-from ps_trainer.tasks.pretrained import whisper_windows
+from ps_trainer.tasks.pretrained import whisper_timing, whisper_windows
 from ps_trainer.tasks.pretrained.whisper_search import repeated_tokens
 from ps_trainer.tasks.pretrained.whisper_windows import GAP, NO_OWNER
 from ps_trainer.training.warm_start import resolve_warm_start
@@ -65,21 +66,31 @@ def test_a_loop_is_cut_back_to_one_round(tokens, repeated):
 
 
 def test_a_long_recording_is_decoded_in_full_windows_and_silence_not_at_all():
-    windows, silence = [], np.zeros(8000, np.float32)
+    windows, silence = [], np.zeros(24000, np.float32)
 
     def decode(samples):
         windows.append(len(samples))
-        return " word", True
+        return [Word(" wo", 1.2, 1.5, 0.9), Word("rd", 1.5, 2.15, 0.5), Word(" two", 2.3, 2.6, 1)], True
 
-    assert whisper_windows.transcribe([np.concatenate([tone(1), silence])] * 9, 4 * 16000, decode) == "word word word"
+    found = whisper_windows.transcribe([np.concatenate([tone(1), silence])] * 9, 4 * 16000, decode)
     assert windows == pytest.approx([3 * 16000 + 2 * GAP] * 3, abs=GAP)
-    assert whisper_windows.transcribe([silence] * 20, 4 * 16000, decode) == "" and len(windows) == 3
+    assert [each.words for each in found[2:4]] == [[("word", 10.1, 11, 0.5)], [("two", 12.6, 12.9, 1)]]
+    assert whisper_windows.transcribe([silence] * 20, 4 * 16000, decode) == [] and len(windows) == 3
 
 
 def test_text_that_outgrows_the_decoder_is_decoded_in_halves_cut_at_a_pause():
     samples = np.concatenate([tone(1.5), np.zeros(3200, np.float32), tone(2)])
-    text = whisper_windows.whole_text(samples, lambda part: (f" {len(part) // 8000}", len(part) < 3 * 16000))
-    assert text == " 3 4"
+    words = whisper_windows.whole_text(samples, lambda part: ([Word(len(part) // 8000, 0, 1, 1)], len(part) < 48000))
+    assert [(word.word, round(word.start)) for word in words] == [(3, 0), (4, 2)]
+
+
+def test_tokens_get_the_frames_that_they_attend_to_and_half_characters_are_joined():
+    attention = np.repeat(np.eye(4, dtype=np.float32), [10, 25, 15, 50], axis=1)[None]
+    pieces = ["中".encode()[:2], "中".encode()[2:], "文".encode()]
+    found = {"attention": attention, "pieces": pieces, "probabilities": [0.5, 0.25, 1], "is_whole": True}
+    decode = whisper_timing.decoder(lambda _: {name: tf.constant(value) for name, value in found.items()})
+    (utterance,) = whisper_windows.transcribe([tone(2)], 4 * 16000, decode)
+    assert utterance.words == [("中", 0, 0.7, 0.25), ("文", 0.7, 1, 1)] and utterance.text == "中文"
 
 
 def test_what_does_not_fit_is_left_out_of_training_with_its_reason_and_is_still_scored(folder, tmp_path):

@@ -1,0 +1,1 @@
+"""Error analysis: what a recogniser gets wrong, and how sure its rates are."""
