@@ -15,6 +15,8 @@ def write(folder, start, losses, worst=()):
 
 def test_a_resumed_run_replaces_the_points_after_its_checkpoint(tmp_path):
     write(tmp_path / "new", 0, [9.0, 8.0, 7.0])
+    # Files are read by name. Within one second and one process, the tenth would come before the ninth.
+    next((tmp_path / "new").iterdir()).rename(tmp_path / "new/events.out.tfevents.0")
     write(tmp_path / "new", 1, [6.0], [{"audio": "*a*\udcff.wav", "reference": "中"}])
     board = EventAccumulator(str(tmp_path / "new")).Reload()
     assert board.Tags()["scalars"] == ["dev/loss"]
