@@ -1,5 +1,6 @@
 """The manual's commands, links and generated pages."""
 
+import itertools
 import os
 import re
 import shlex
@@ -7,9 +8,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
+import pympi
 import pytest
+import soundfile
 
 from ps_trainer.cli.main import main
+from ps_trainer.data.audio import load_audio
+from ps_trainer.data.manifest import read_corpus
 from scripts.update_docs import settings_page
 from tests.cli.parsing import COMMANDS, parse
 from tests.corpora import tiny_flags
@@ -60,6 +66,18 @@ def our_words(line):
     return shlex.split(found[1], comments=True) if found else None
 
 
+def add_recordings(folder):
+    """The training clips, joined into one recording with an ELAN file."""
+    rows = [row for row in read_corpus(folder / "train.csv") if Path(row.audio).exists()]
+    clips, document = [load_audio(row.audio, 16000) for row in rows], pympi.Eaf()
+    ends = np.cumsum([0, *map(len, clips)]) // 16
+    for row, (start, end) in zip(rows, itertools.pairwise(ends.tolist()), strict=True):
+        document.add_annotation("default", start, end, row.text)
+    (folder / "recordings").mkdir()
+    soundfile.write(folder / "recordings/day1.wav", np.concatenate(clips), 16000)
+    document.to_file(folder / "recordings/day1.eaf")
+
+
 @pytest.fixture
 def shell(processes, tmp_path):
     """In a folder with the files that the pages speak of."""
@@ -68,8 +86,12 @@ def shell(processes, tmp_path):
     for name in ("recording.wav", "two.wav", "two.mp3"):
         shutil.copy(tmp_path / CLIP, tmp_path / name)
     shutil.copy(STORED / "1/asr/run/labels.txt", tmp_path / "alphabet.txt")
+    shutil.copytree(tmp_path / "speech", tmp_path / "fleurs/sw_ke")
+    add_recordings(tmp_path)
+    (tmp_path / "recording.txt").write_text("go")
     (tmp_path / "lm.arpa").write_text(ARPA)
     (tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / ".venv/bin/activate").touch()
     for name, text in {".venv/bin/ps-trainer": PROGRAM, "run-cluster.sh": '#!/bin/sh\nps-trainer launch "$@"'}.items():
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
@@ -80,15 +102,26 @@ def shell(processes, tmp_path):
 def test_the_tutorial_runs_as_written(shell, tmp_path):
     shell("".join(blocks(text_of("getting-started#Tutorial"))))
     assert summary(tmp_path / "run")["status"] == "finished"
-    assert (tmp_path / "run/report.html").is_file() and (tmp_path / "export/model.tflite").is_file()
+    assert (tmp_path / "run/report.html").is_file() and (tmp_path / "export/language_model.arpa").is_file()
+    assert set(pympi.Eaf(tmp_path / "results/recording.eaf").get_tier_names()) == {"transcript", "words", "confidence"}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "place", ["../README", "getting-started#Installing", "data", "training", "using-a-model", "clusters", "monitoring"]
+    "place",
+    [
+        "../README",
+        "getting-started#Installing",
+        "preparing-data",
+        "data",
+        "training",
+        "using-a-model",
+        "clusters",
+        "monitoring",
+    ],
 )
 def test_a_pages_commands_for_one_host_run(shell, tmp_path, place):
-    if place in ("using-a-model", "monitoring"):
+    if place in ("preparing-data", "using-a-model", "monitoring"):
         for stored, folder in [("asr/run", "run"), ("asr/run", "other-run"), ("speaker/export", "speaker-export")]:
             shutil.copytree(STORED / "1" / stored, tmp_path / folder)
     commands = [line for line in lines(text_of(place)) if our_words(line) and "--job_name" not in line]
@@ -117,7 +150,7 @@ def test_every_command_of_every_page_is_understood(tmp_path, monkeypatch):
     assert len(found) > 40
     for words in found:
         words = ["train", *words] if words[0].startswith("-") else words
-        (name,) = [name for name in COMMANDS if name.split()[0] == words[0]]
+        (name,) = [name for name in COMMANDS if name.split() == words[: len(name.split())]]
         parse(words[len(name.split()) :], name).settings()
 
 
@@ -126,6 +159,13 @@ def test_the_model_of_the_page_on_extending_trains(processes, speech, tmp_path):
     (tmp_path / "mine.py").write_text(blocks(text_of("extending"), "python")[0])
     processes.run("train", *tiny_flags(speech, model="mine:Linear", checkpoint_dir="run", export_dir="export"))
     assert summary(tmp_path / "run")["test"]["samples"] == 6
+
+
+@pytest.mark.slow
+def test_the_python_example_runs(shell, tmp_path):
+    (tmp_path / "example.py").write_text(blocks(text_of("python"), "python")[0].replace('time_limit="30m"', "epochs=1"))
+    shell(f"{shlex.quote(sys.executable)} example.py")
+    assert summary(tmp_path / "run")["status"] == "finished"
 
 
 def test_the_settings_page_is_the_schemas():
