@@ -95,7 +95,7 @@ def _uniform(generator: np.random.Generator, shape: tuple[int, ...]) -> Any:
 
 
 def linear(weights: Weights, name: str, inputs: tf.Tensor) -> tf.Tensor:
-    outputs = layers.affine(inputs, weights[f"{name}/weight"], weights.get(f"{name}/bias"))
+    outputs = _biased(layers.affine(inputs, weights[f"{name}/weight"]), weights.get(f"{name}/bias"))
     if f"{name}/{DOWN}" in weights:
         outputs += layers.affine(layers.affine(inputs, weights[f"{name}/{DOWN}"]) * LORA_SCALE, weights[f"{name}/{UP}"])
     return outputs
@@ -105,7 +105,12 @@ def convolution(weights: Weights, name: str, inputs: tf.Tensor, stride: int) -> 
     """As one matrix product. oneDNN's convolution with a bias took a thousand times as long on an AVX2 processor."""
     kernel = weights[f"{name}/weight"]
     flat = tf.reshape(kernel, [-1, kernel.shape[2]])
-    return layers.affine(patches(inputs, kernel.shape[0], stride), flat, weights.get(f"{name}/bias"))
+    return _biased(layers.affine(patches(inputs, kernel.shape[0], stride), flat), weights.get(f"{name}/bias"))
+
+
+def _biased(outputs: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+    """Apart from the product, since oneDNN would fuse the two into a kernel that takes up to twice as long."""
+    return outputs if bias is None else tf.nn.bias_add(outputs, bias)
 
 
 def patches(inputs: tf.Tensor, taps: int, stride: int) -> tf.Tensor:
