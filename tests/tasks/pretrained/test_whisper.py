@@ -6,7 +6,11 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ps_trainer
+from ps_trainer.cli.main import main
 from ps_trainer.config.settings import Settings
+from ps_trainer.data.audio import load_audio
+from ps_trainer.data.manifest import read_manifests
 from ps_trainer.data.timed_text import Word
 from ps_trainer.tasks.base import Mode, as_tensors
 from ps_trainer.tasks.pretrained import whisper_timing, whisper_windows
@@ -121,3 +125,17 @@ def test_a_language_is_its_own_token_or_else_the_one_that_the_audio_sounds_like(
     assert [language("fr-CA"), language("SW")] == ["fr", "sw"] and not capsys.readouterr().out
     found = language("mdw")
     assert f"no token for --language mdw, so it takes {found}, which the audio sounds" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_published_model_times_its_words_and_does_not_loop_on_noise(real_corpora, tmp_path):
+    assert main(["export", "--pretrained=openai/whisper-tiny", "--language=en", f"--export_dir={tmp_path}"]) == 0
+    model, noise = ps_trainer.load(tmp_path), np.random.default_rng(0).normal(0, 0.05, 40 * 16000)
+    assert len(model.transcribe(noise, 16000).words) < 5
+    # A single digit to a clip, so that each word's true place is known. The pauses are too short to be cut.
+    rows = read_manifests([real_corpora / "fsdd/dev.csv"])[:50:7]
+    clips = [np.concatenate([load_audio(row.audio, 16000), noise[:9600] / 100]) for row in rows]
+    words, starts = model.transcribe(np.concatenate(clips), 16000).words, np.cumsum([0, *map(len, clips)]) / 16000
+    print(words, starts)
+    assert len(words) == len(rows)
+    assert all(start - 0.7 < word.start < start + 0.4 for word, start in zip(words, starts, strict=False))
