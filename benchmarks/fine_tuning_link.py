@@ -3,6 +3,7 @@
 It needs root and iproute2.
 """
 
+import argparse
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from ps_trainer.telemetry.status import Status
 
 RATE, CORES = "100mbit", usable_cores()[:2]
 SECONDS = {"lora": 110, "all": 360}  # of training, after the first round. The rounds have their length by then
-LAST_SECONDS = 100
+IDEAL_SECONDS, LAST_SECONDS = 120, 100
 TURN_SECONDS = 8
 Mark = tuple[float, float]  # a contender's own clock, and the audio that it had trained on by then
 
@@ -60,7 +61,7 @@ def measure(tune: str, folder: Path) -> dict[str, Any]:
         while not marks or marks[-1][0] - marks[0][0] < SECONDS[tune]:
             ours.take_turn(TURN_SECONDS)
             if marks:
-                ideal.take_turn(TURN_SECONDS / 3)
+                ideal.take_turn(TURN_SECONDS * IDEAL_SECONDS / SECONDS[tune])
         return {"ours": marks, "ideal": list(ideal.marks.values()), "choice": ours.lines("Chose ")}
 
 
@@ -68,8 +69,10 @@ def speed(marks: list[Mark]) -> float:
     return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
 
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--tune", nargs="+", choices=SECONDS, default=list(SECONDS))
 rows = []
-for tune in SECONDS:
+for tune in parser.parse_args().tune:
     run = harness.stored(tune, partial(measure, tune))
     marks, ideal = run["ours"], sum(map(speed, run["ideal"]))
     last = marks[max(place for place, mark in enumerate(marks) if marks[-1][0] - mark[0] >= LAST_SECONDS) :]
