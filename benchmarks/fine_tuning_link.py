@@ -4,6 +4,8 @@ It needs root and iproute2.
 """
 
 import argparse
+import itertools
+import statistics
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -69,12 +71,20 @@ def speed(marks: list[Mark]) -> float:
     return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
 
 
+def speed_without_stalls(marks: list[Mark]) -> float:
+    """A shared machine can stand still for seconds, which must not count against the ideal."""
+    spans = [(end[0] - start[0], end[1] - start[1]) for start, end in itertools.pairwise(marks)]
+    usual = statistics.median(audio / seconds for seconds, audio in spans)
+    seconds, audio = map(sum, zip(*(span for span in spans if span[1] / span[0] > 0.6 * usual), strict=True))
+    return audio / seconds
+
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--tune", nargs="+", choices=SECONDS, default=list(SECONDS))
 rows = []
 for tune in parser.parse_args().tune:
     run = harness.stored(tune, partial(measure, tune))
-    marks, ideal = run["ours"], sum(map(speed, run["ideal"]))
+    marks, ideal = run["ours"], sum(map(speed_without_stalls, run["ideal"]))
     last = marks[max(place for place, mark in enumerate(marks) if marks[-1][0] - mark[0] >= LAST_SECONDS) :]
     print(*run["choice"])
     shares = [f"{speed(span) / ideal:.1%} over {span[-1][0] - span[0][0]:.0f} s" for span in (marks, last)]
