@@ -39,14 +39,14 @@ def ours(samples: np.ndarray) -> list[tuple[int, int]]:
 
 
 def theirs(samples: np.ndarray, top_db: int) -> list[tuple[int, int]]:
-    """With our shortest pause, 0.3 s, and our margins, 0.08 s."""
+    """With our shortest pause, 0.3 s, and our margins, 0.25 s."""
     spans: list[list[int]] = []
     for start, end in librosa.effects.split(samples, top_db=top_db, frame_length=160, hop_length=160):
         if spans and start - spans[-1][1] <= 0.3 * RATE:
             spans[-1][1] = end
         else:
             spans.append([start, end])
-    return [(max(0, start - 1280), end + 1280) for start, end in spans]
+    return [(max(0, start - RATE // 4), end + RATE // 4) for start, end in spans]
 
 
 def judged(spans: list[tuple[int, int]], clean: np.ndarray, pauses: np.ndarray) -> str:

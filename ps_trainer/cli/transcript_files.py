@@ -46,7 +46,7 @@ class TranscriptFiles:
         if not transcript.error:
             self._held[clip.name].append((clip, transcript))
         if self._options.format in _WRITERS and not self._awaited[clip.name] and clip.name in self._held:
-            parts = [part for _, part in self._held.pop(clip.name)]
+            parts = {part.part: part for _, part in self._held.pop(clip.name)}.values()  # a clip may be given twice
             utterances = sorted(each for part in parts for each in part.utterances)
             whole = Transcript(clip.audio, seconds=max(part.seconds for part in parts), utterances=utterances)
             self._write(path := self._path(clip), _WRITERS[self._options.format][1](whole, path.parent))

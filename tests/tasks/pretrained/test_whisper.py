@@ -133,9 +133,8 @@ def test_the_published_model_times_its_words_and_does_not_loop_on_noise(real_cor
     model, noise = ps_trainer.load(tmp_path), np.random.default_rng(0).normal(0, 0.05, 40 * 16000)
     assert len(model.transcribe(noise, 16000).words) < 5
     # A single digit to a clip, so that each word's true place is known. The pauses are too short to be cut.
-    rows = read_manifests([real_corpora / "fsdd/dev.csv"])[:50:7]
-    clips = [np.concatenate([load_audio(row.audio, 16000), noise[:9600] / 100]) for row in rows]
+    rows = read_manifests([real_corpora / "fsdd/dev.csv"])
+    digits = [next(row.audio for row in rows if row.audio.endswith(f"{digit}_jackson_5.wav")) for digit in "391750"]
+    clips = [np.concatenate([load_audio(audio, 16000), noise[:9600] / 100]) for audio in digits]
     words, starts = model.transcribe(np.concatenate(clips), 16000).words, np.cumsum([0, *map(len, clips)]) / 16000
-    print(words, starts)
-    assert len(words) == len(rows)
-    assert all(start - 0.7 < word.start < start + 0.4 for word, start in zip(words, starts, strict=False))
+    np.testing.assert_allclose([word.start for word in words], starts[:-1], atol=0.25)
