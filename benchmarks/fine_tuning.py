@@ -12,10 +12,9 @@ from peer_batches import PEERS
 from scaling_runs import train_command
 
 from ps_trainer.data.audio import load_audio
-from ps_trainer.processes import usable_cores
 
 WAV2VEC2, WHISPER = "--pretrained=facebook/wav2vec2-base-960h", "--pretrained=openai/whisper-tiny"
-CASES = {  # AN4 trains on 1:2:0, and Mboshi in one process on one core
+CASES = {
     "an4-wav2vec2": ("an4", "finetune", [WAV2VEC2, "--time_limit=30m"]),
     "an4-whisper": ("an4", "finetune", [WHISPER, "--tune=lora", "--time_limit=15m"]),
     "mboshi-wav2vec2": ("mboshi", "finetune", [WAV2VEC2, "--time_limit=30m"]),
@@ -26,8 +25,7 @@ CASES = {  # AN4 trains on 1:2:0, and Mboshi in one process on one core
 
 def measure(corpus: str, recipe: str, flags: list[str], torch_python: str | None, folder: Path) -> dict[str, Any]:
     command = train_command(corpus, folder, flags, recipe)
-    alone = harness.on_cores(usable_cores()[:1], [*harness.PROGRAM, *command])
-    seconds, _ = harness.run([*harness.PROGRAM, "launch", "1:2:0", *command[1:]] if corpus == "an4" else alone)
+    seconds, _ = harness.run([*harness.PROGRAM, "launch", "1:2:0", *command[1:]])
     starts = [event["dev"] for event in harness.events(folder, "start_scored")]
     same = same_in_transformers(corpus, folder, torch_python) if torch_python and starts else ""
     return harness.summary(folder) | {"seconds": seconds, "start": starts[0] if starts else None, "same": same}

@@ -14,9 +14,11 @@ from turns import Contender, take_turns
 
 from ps_trainer.processes import usable_cores
 
-WAV2VEC2, WHISPER = {"pretrained": "facebook/wav2vec2-base-960h"}, {"pretrained": "openai/whisper-tiny"}
+WAV2VEC2 = {"pretrained": "facebook/wav2vec2-base-960h", "precision": "float32"}
+WHISPER = WAV2VEC2 | {"pretrained": "openai/whisper-tiny"}
 CASES: dict[str, dict[str, Any]] = {
     "wav2vec2": WAV2VEC2,
+    "wav2vec2-bfloat16": WAV2VEC2 | {"precision": "bfloat16"},
     "wav2vec2-frozen-6": WAV2VEC2 | {"frozen_layers": 6},
     "wav2vec2-lora": WAV2VEC2 | {"tune": "lora"},
     "wav2vec2-recompute": WAV2VEC2 | {"recompute": True},  # the peer does not recompute
@@ -37,7 +39,7 @@ def measure(case: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     ours = on_one_core(sys.executable, Path(__file__).with_name("our_tuning_step.py"), folder, json.dumps(case))
     ours.run_until("Wrote the batches")
-    tuning = case["pretrained"], case.get("tune", "all"), case.get("frozen_layers", 0)
+    tuning = case["pretrained"], case.get("tune", "all"), case.get("frozen_layers", 0), case["precision"]
     peer = [arguments.torch_python, PEERS / "transformers_step.py", folder / "batches.npz", *tuning, folder / "peak"]
     seconds = take_turns({"ours": ours, "theirs": on_one_core(*peer)})
     return seconds | json.loads((folder / "ours.json").read_text()) | {"their peak": int((folder / "peak").read_text())}

@@ -28,7 +28,7 @@ def main(folder: Path, values: dict[str, object]) -> None:
     usual = {"train_batch_size": BATCH_SIZE, "clip_norm": 1, "dropout_rate": 0, "learning_rate": 1e-5, "language": "en"}
     warm_start = resolve_warm_start(Settings(**files, **usual, **values, scheme="async"), is_chief=True)
     settings, task, _ = warm_start
-    corpus, hardware = task.corpus("train", quiet=True), Hardware(kind="CPU", devices=1, precision="float32")
+    corpus, hardware = task.corpus("train", quiet=True), Hardware(kind="CPU", devices=1, precision=settings.precision)
     plan, arrays = task.plan(corpus, 0)[:BATCHES], {}
     for number, indices in enumerate(plan):
         clips = [load_audio(corpus.rows[index].audio, 16000) for index in indices]

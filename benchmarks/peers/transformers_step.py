@@ -1,4 +1,4 @@
-"""Fine-tunes with transformers on one thread: BATCHES.npz MODEL all|lora FROZEN_LAYERS PEAK_FILE."""
+"""Fine-tunes with transformers on one thread: BATCHES.npz MODEL all|lora FROZEN_LAYERS PRECISION PEAK_FILE."""
 
 import resource
 import sys
@@ -9,7 +9,7 @@ import peft
 import torch
 import transformers
 
-path, name, tune, frozen_layers, peak_file = sys.argv[1:]
+path, name, tune, frozen_layers, precision, peak_file = sys.argv[1:]
 torch.set_num_threads(1)
 torch.set_flush_denormal(True)  # as TensorFlow does
 is_whisper = "whisper" in name
@@ -48,7 +48,9 @@ with np.load(path) as stored:
         batches.append({**batch, "labels": labels})
 for _ in range(3):
     for batch in batches:
-        model(**batch).loss.backward()
+        with torch.autocast("cpu", enabled=precision == "bfloat16"):
+            loss = model(**batch).loss
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
         optimiser.step()
         optimiser.zero_grad()

@@ -38,7 +38,7 @@ from ps_trainer.training.loop import TrainingLoop
 from ps_trainer.training.memory_needs import check_host
 from ps_trainer.training.monitor import Monitor
 from ps_trainer.training.out_of_memory import explaining_out_of_memory
-from ps_trainer.training.time_limit import TimeLimit, has_ended
+from ps_trainer.training.time_limit import TimeLimit, has_ended, unhindered_timer
 from ps_trainer.training.warm_start import WarmStart, resolve_warm_start
 
 _REMEMBERED_SCORES = 20
@@ -242,12 +242,12 @@ class Chief:
 
     def _evaluate(self, weights: Arrays, split: Split) -> Evaluation:
         """The chosen weights have mostly been scored on dev already, which takes minutes for a large model."""
-        checksum, began = weights_checksum(weights) if split == "dev" else "", time.monotonic()
+        checksum, timer = weights_checksum(weights) if split == "dev" else "", unhindered_timer()
         if checksum in self._on_dev:
             return self._on_dev[checksum]
         with explaining_out_of_memory(self._role, self._settings, "dev_batch_size"):
             result = self._task.evaluate(weights, self._sets[split], self._settings.dev_batch_size)
         if checksum:
             self._on_dev = dict([*self._on_dev.items(), (checksum, result)][-_REMEMBERED_SCORES:])
-            self._dev_seconds = time.monotonic() - began
+            self._dev_seconds = timer()
         return result

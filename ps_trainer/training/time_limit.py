@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import tensorflow as tf
 
 from ps_trainer.artifacts.state import Arrays, Progress
 from ps_trainer.config.settings import Settings
@@ -18,6 +19,7 @@ from ps_trainer.terminal import console
 REHEARSALS = 4  # in a run, at the least. Each takes a checkpoint's weights
 _REHEARSED_SECONDS = 60.0  # of audio
 _LONGEST_REHEARSAL = 3.0  # seconds
+_MOST_HINDRANCE = 3.0  # that is put down to the workers, where other programs or a slow disk may be the cause
 _EXPORT_OVER_TRACING = 2.0  # an export traces the model several times, where training traces it and its gradient once
 
 
@@ -93,7 +95,18 @@ def _sample(corpus: Corpus) -> Corpus:
     return corpus.only(np.arange(len(corpus)) % every == 0, b"")
 
 
+def unhindered_timer() -> Callable[[], float]:
+    """The seconds that this process's work from now on would take, once the workers have left its cores."""
+    began, cpu_began = time.monotonic(), time.process_time()
+
+    def seconds() -> float:
+        wall, cpu = time.monotonic() - began, time.process_time() - cpu_began
+        return wall if tf.config.get_visible_devices("GPU") else min(wall, max(cpu, wall / _MOST_HINDRANCE))
+
+    return seconds
+
+
 def _timed(action: Callable[[], object]) -> float:
-    began = time.monotonic()
+    timer = unhindered_timer()
     action()
-    return time.monotonic() - began
+    return timer()

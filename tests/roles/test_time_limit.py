@@ -37,8 +37,9 @@ def clock(monkeypatch):
     monkeypatch.setattr(assignments, "_ASSIGNMENT_SECONDS", 0)
     monkeypatch.setattr(time_limit, "_EXPORT_OVER_TRACING", 0)
     monkeypatch.setattr(time_limit.TimeLimit, "rehearse", lambda *_: None)
+    fake = SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now, process_time=lambda: 0)
     for module in (time_limit, loop):
-        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now))
+        monkeypatch.setattr(module, "time", fake)
     return clock
 
 
@@ -89,3 +90,10 @@ def test_rounds_cross_the_ends_of_epochs_that_are_not_validated(train, tmp_path)
     assert [(end["steps"], bool(end["dev"])) for end in ends] == [(BATCHES * n, n in (3, 5)) for n in range(1, 6)]
     assert ends[0]["train_loss"] > ends[1]["train_loss"] > ends[4]["train_loss"]
     assert [each["step"] for each in events(tmp_path, "checkpoint")] == [3 * BATCHES, result["steps"]]
+
+
+@pytest.mark.parametrize(("cpu", "expected"), [(50, 30), (15, 15), (2, 10)])
+def test_time_that_the_workers_took_from_the_chief_is_not_kept_for_the_end(monkeypatch, cpu, expected):
+    clocks = SimpleNamespace(monotonic=iter([0, 30]).__next__, process_time=iter([0, cpu]).__next__)
+    monkeypatch.setattr(time_limit, "time", clocks)
+    assert time_limit.unhindered_timer()() == expected
