@@ -25,9 +25,11 @@ from ps_trainer.cluster.hardware import Hardware
 from ps_trainer.config.settings import Settings
 from ps_trainer.engine.backend import SingleProcessBackend
 from ps_trainer.engine.feed import Feed
+from ps_trainer.engine.shares import Shares
 from ps_trainer.engine.step import Stepper
 from ps_trainer.schemes.asynchronous import Async
 from ps_trainer.schemes.local.scheme import Local
+from ps_trainer.schemes.local.turns import TAKEN, Turns
 from ps_trainer.tasks.base import initial_weights
 from ps_trainer.tasks.registry import create_task, resolve_options
 from ps_trainer.telemetry.scores import describe_scores
@@ -37,29 +39,29 @@ class Simulated(Local):
     """Before each worker's closure, its own variables are put back. The workers are all equally fast."""
 
     def __init__(self, stepper: Stepper, start: Snapshot) -> None:
-        self._turn, self._lock, self._put_away = tf.Variable(0, dtype=tf.int64), threading.Lock(), {}
+        self._lock, self._put_away = threading.Lock(), {}
+        Turns.rank_of_anothers = TAKEN  # or the first worker would take all the turns
         super().__init__(stepper, start)
+        self._run, stepper.backend.run = stepper.backend.run, self._as_its_worker
         graph = self._closure.graph.as_graph_def()
         nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
         found = {node.attr["shared_name"].s: node.attr for node in nodes if node.op == "VarHandleOp"}
+        found = {name: each for name, each in found.items() if name.decode().startswith(self._name)}
         self._variables = [
             (tf.raw_ops.VarHandleOp(dtype=dtype, shape=tf.TensorShape(each["shape"].shape), shared_name=name), dtype)
             for name, each in found.items()
             for dtype in [tf.as_dtype(each["dtype"].type)]
         ]
 
-    def _draw(self, plan: Any, last_turn: tf.Tensor) -> tf.Tensor:
-        return self._turn.assign_add(plan.abreast)
-
-    def _run_closure(self, plan: Any, slot: int) -> Any:
+    def _as_its_worker(self, closure: Any, *arguments: Any) -> Any:
+        slot = arguments[0][1]
         with self._lock:
-            self._turn.assign(slot)
             for place, (handle, _) in enumerate(self._variables):
                 if slot in self._put_away:
                     tf.raw_ops.AssignVariableOp(resource=handle, value=self._put_away[slot][place])
                 else:
                     tf.raw_ops.DestroyResourceOp(resource=handle)
-            result = super()._run_closure(plan, slot)
+            result = self._run(closure, *arguments)
             self._put_away[slot] = [
                 tf.raw_ops.ReadVariableOp(resource=each, dtype=kind) for each, kind in self._variables
             ]
@@ -83,7 +85,7 @@ batches, weights = len(task.plan(train, 0)), initial_weights(task.weight_specs, 
 Feed(task, train, worker=0, ahead=2)
 backend = SingleProcessBackend(Hardware(kind="CPU", devices=1, precision="float32"))
 backend.workers, backend.parameter_servers = arguments.workers, int(arguments.workers > 1)
-stepper = Stepper(settings, task, backend, batches, {}, weights=weights)
+stepper = Stepper(settings, task, backend, batches, {}, weights=weights, shares=Shares(task, train, arguments.workers))
 scheme = (Simulated if arguments.workers > 1 else Async)(stepper, Snapshot(weights, {}, Progress()))
 
 began, at_once = time.process_time(), settings.epochs if arguments.workers > 1 else 1

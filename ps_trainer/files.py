@@ -7,12 +7,29 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
 from ps_trainer.storage.paths import Location, ObjectPath
 
 PARTIAL_SUFFIX = ".partial"
+_noted: ContextVar[set[str] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting_reads() -> Iterator[set[str]]:
+    """Yields the files and folders that this thread reads or looks for within the block."""
+    token = _noted.set(noted := set[str]())
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
+
+
+def note_read(path: Location | str) -> None:
+    if (noted := _noted.get()) is not None:
+        noted.add(str(path) if isinstance(path, ObjectPath) else os.path.join(os.getcwd(), path))  # noqa: PTH109, PTH118
 
 
 @contextmanager
@@ -57,6 +74,7 @@ def write_json(path: Location, value: object) -> None:
 
 def names_in(folder: Location) -> list[str]:
     """A folder that does not exist is empty."""
+    note_read(folder)
     if isinstance(folder, ObjectPath):
         return folder.names_below()
     try:
@@ -66,6 +84,7 @@ def names_in(folder: Location) -> list[str]:
 
 
 def is_file(path: Location) -> bool:
+    note_read(path if isinstance(path, ObjectPath) else path.parent)  # one folder stands for its million clips
     if not isinstance(path, ObjectPath):
         return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises for a name that is too long)
     try:
@@ -80,6 +99,7 @@ def is_folder(path: Location) -> bool:
 
 def files_below(folder: Location) -> list[str]:
     """Sorted relative names, at any depth and through links, without hidden files such as macOS's `._NAME`."""
+    note_read(folder)
     names = folder.names_below() if isinstance(folder, ObjectPath) else _walk(str(folder), "", set())
     return sorted(name for name in names if "/." not in f"/{name}")
 
@@ -87,6 +107,7 @@ def files_below(folder: Location) -> list[str]:
 def _walk(folder: str, prefix: str, seen: set[str]) -> Iterator[str]:
     if (real := os.path.realpath(folder)) not in seen:
         seen.add(real)
+        note_read(folder)
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             yield from _walk(entry.path, f"{prefix}{entry.name}/", seen) if entry.is_dir() else [prefix + entry.name]
 

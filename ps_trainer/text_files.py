@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from ps_trainer.errors import BadInput
+from ps_trainer.files import note_read
 from ps_trainer.storage.paths import Location
 from ps_trainer.terminal import console
 
@@ -32,6 +33,7 @@ _say_once = cache(console.say)
 
 def text_lines(path: Location) -> Iterator[str]:
     """The lines of a file, which may be gzipped. Each ends in \\n, but perhaps the last."""
+    note_read(path)
     try:
         if isinstance(path, Path) and path.is_fifo():
             raise BadInput(f"{path} is a pipe, which can be read only once. Save it as a file first.")

@@ -1,9 +1,14 @@
-"""Every use of a TensorFlow API that is not public. tests/test_tf_private.py pins each one."""
+"""Every use of a TensorFlow API that is not public. Tests pin each: test_tf_private.py and test_joining.py."""
 
-from collections.abc import Callable
-from typing import Any
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import tensorflow as tf
+from tensorflow.python.distribute.coordinator import cluster_coordinator
+from tensorflow.python.eager import context
 from tensorflow.python.framework import meta_graph
 from tensorflow.python.ops import script_ops
 
@@ -37,3 +42,78 @@ def buffer_data_field(model: bytearray, index: int) -> int:
     """Where a LiteRT file stores the distance from there to the values of one of its buffers."""
     table = flatbuffers().schema_fb.Model.GetRootAs(model).Buffers(index)._tab
     return int(table.Pos + table.Offset(4))
+
+
+def connect_workers(addresses: Mapping[int, str]) -> None:
+    """Makes these the cluster's workers, by their task numbers, while those that stay go on working.
+
+    The public function would start the whole cluster afresh. This one waits for as long as any of them is down.
+    """
+    server = copy.deepcopy(context.get_server_def())
+    tasks = next(job.tasks for job in server.cluster.job if job.name == "worker")
+    filters = next(job.tasks for job in server.cluster_device_filters.jobs if job.name == "worker")
+    tasks.clear()
+    tasks.update(addresses)
+    for number in addresses.keys() - filters.keys():  # a worker that sees no other is not disturbed by a change
+        filters[number].CopyFrom(filters[0])
+    context.update_server_def(server)
+
+
+@dataclass
+class _Job:
+    arguments: Callable[[int], Sequence[Any]]
+    outcome: Future[Any]
+
+
+class ElasticCoordinator:
+    """A `ClusterCoordinator` whose workers come and go. Its own would wait for ever for a lost one, and admit none."""
+
+    def __init__(self, strategy: Any) -> None:
+        strategy._num_workers = 0  # so that it starts no worker's thread itself
+        self._coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
+
+    def schedule(self, function: Any, arguments: Callable[[int], Sequence[Any]]) -> Future[Any]:
+        """The `arguments` are asked for with the number of the worker that is free, and again after each fault."""
+        job = _Job(arguments, Future())
+        self._coordinator.schedule(function, kwargs={"job": job})
+        return job.outcome
+
+    def start_worker(self, number: int, on_failure: Callable[[], None]) -> Callable[[], None]:
+        """Returns what retires it. It retires by itself when its connection fails, and then calls `on_failure`."""
+        return _Worker(number, self._coordinator._cluster, on_failure).retire
+
+
+class _Worker(cluster_coordinator.Worker):
+    def __init__(self, number: int, cluster: Any, on_failure: Callable[[], None]) -> None:
+        self._on_failure, self._is_retired = on_failure, False
+        super().__init__(number, f"/job:worker/replica:0/task:{number}", cluster)
+
+    def retire(self) -> None:
+        self._is_retired = True
+
+    def _process_closure(self, closure: Any) -> None:
+        queue = self._cluster.closure_queue
+
+        def leave(_error: object = None) -> NoReturn:
+            if not self._is_retired:
+                self._on_failure()
+            queue.put_back(closure)
+            self.executor.clear_error()  # or it would print that when it is deleted
+            raise SystemExit  # which ends this thread before it asks TensorFlow to wait for the worker
+
+        if self._is_retired:
+            leave()
+        if closure._kwargs:
+            closure.job, closure._kwargs = closure._kwargs["job"], {}
+        closure._output_remote_value_ref = None
+        output = closure.build_output_remote_value()
+        try:
+            with self.failure_handler.wait_on_failure(leave, lambda: queue.put_back(closure), None, self.device_name):
+                closure._args = closure.job.arguments(self.worker_index)
+                closure.execute_on(self)
+                result = output.fetch()
+                queue.mark_finished()
+                closure.job.outcome.set_result(result)
+        except Exception as error:
+            closure.job.outcome.set_exception(error)
+            queue.mark_failed(error)

@@ -114,7 +114,7 @@ class Chooser:
             why += f"; epoch {first} was better, with {describe_scores(scores[first])}, but its checkpoint is gone"
         if (last := max(self._checkpoints.by_epoch)) not in scores:
             why += f"; epoch {last} was never scored, which takes --dev_files"
-        if state.corpus and best.state.corpus and state.corpus.digest != best.state.corpus.digest:
+        if state.corpus and best.state.corpus and state.corpus.differs_from(best.state.corpus):
             why += "; it is from before the training set changed"
         return why, first if first != epoch else None
 

@@ -81,6 +81,13 @@ class CorpusIdentity(BaseModel):
     digest: str
     clips: int | None = None
     left_out: int = 0  # for being in the dev or test set too
+    is_examined: bool = True  # if not, the digest covers only a sample of the audio
+
+    def differs_from(self, other: "CorpusIdentity") -> bool:
+        """Digests of the two kinds cannot be compared, and up to a tenth of a set may be unusable."""
+        if self.is_examined == other.is_examined:
+            return self.digest != other.digest
+        return bool(self.clips and other.clips and abs(self.clips - other.clips) > max(self.clips, other.clips) / 10)
 
     def __str__(self) -> str:
         return f"{'' if self.clips is None else f'{self.clips:,} '}clips with checksum {self.digest}"

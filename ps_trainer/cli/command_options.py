@@ -28,6 +28,12 @@ class CommandOptions(Group):
         return {field.alias or name: field for name, field in cls.model_fields.items()}
 
 
+class JoinOptions(CommandOptions):
+    port: int = Field(
+        0, ge=0, le=65535, description="The port on which the cluster reaches this worker. 0 is any free one."
+    )
+
+
 class SplitOptions(CommandOptions):
     output_dir: Stored | None = Field(None, description="The folder for train.csv, dev.csv and test.csv.")
     by: Literal["speaker", "text", "recording"] | None = Field(

@@ -99,6 +99,17 @@ _COMMANDS = (
         _CLUSTER,
     ),
     Command(
+        "join",
+        "join:join",
+        "Make this machine a worker of the running cluster whose first ps is at that address.\n"
+        "It needs the cluster key and its own copy of the training set, and takes all other settings from the cluster. "
+        "Give --augment only where it names files that are elsewhere on this machine. Ctrl-C hands its work back.",
+        ("train_files", "alphabet_config_path", "augment", *_CACHE, "profile_dir", "startup_timeout", "trust_network"),
+        click.Argument(["address"], metavar="HOST:PORT"),
+        required="--train_files F",
+        own=own.JoinOptions,
+    ),
+    Command(
         "doctor",
         "doctor:doctor",
         "Check a cluster, and try a training step on it.\n"

@@ -12,6 +12,7 @@ from ps_trainer.cli.arguments import Arguments
 from ps_trainer.cli.command_options import RankOptions
 from ps_trainer.cli.evaluate_export import check_for_weights
 from ps_trainer.config import checks
+from ps_trainer.data.cached_sets import CachedSets
 from ps_trainer.data.rows import place_of
 from ps_trainer.errors import BadInput
 from ps_trainer.telemetry.scores import clip_name
@@ -41,6 +42,8 @@ def rank(arguments: Arguments) -> None:
         if settings.task != "asr":
             raise BadInput(f"`data rank` judges transcripts, and this run is of --task {settings.task}.")
         console.say(f"Using {choice}")
+        assert isinstance(task, CachedSets)
+        task.examines_all = True
         clips = task.evaluate(choice.weights, task.corpus("train"), settings.test_batch_size).clips
     rows = list(map(_described, sorted(clips, key=_doubt, reverse=True)[: options.rows or None]))
     console.output(

@@ -1,5 +1,6 @@
 """What a worker computes on, and what several have in common."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from pydantic import BaseModel
@@ -39,6 +40,8 @@ class Hardware(BaseModel):
         """Why this worker cannot run the others' graph, and the fix."""
         if self.can_run(graph):
             return None
+        if graph.kind == "CPU" and self.kind == "GPU":
+            return "has a GPU, and the run trains on CPUs. Start it with CUDA_VISIBLE_DEVICES set to nothing."
         if self.kind != graph.kind:
             fix = "Check its driver and gpu extra, or take it off the list of workers."
         elif self.kind == "GPU":
@@ -58,8 +61,8 @@ def common_hardware(each: Sequence[Hardware]) -> Hardware:
     A worker with less cannot take part. The precision is 16 bits if half of those that can would take it.
     """
     kind = "GPU" if any(hardware.kind == "GPU" for hardware in each) else "CPU"
-    counts = sorted(hardware.devices for hardware in each if hardware.kind == kind)
-    graph = Hardware(kind=kind, devices=max(counts, key=lambda count: count * counts.count(count)), precision="float32")
+    counts = Counter(sorted(hardware.devices for hardware in each if hardware.kind == kind))
+    graph = Hardware(kind=kind, devices=max(counts, key=lambda count: count * counts[count]), precision="float32")
     able = [hardware for hardware in each if hardware.can_run(graph)]
     halves = [hardware.precision for hardware in able if hardware.precision != "float32"]
     if 2 * len(halves) >= len(able):

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from ps_trainer.cluster.invitation import Invitation
 from ps_trainer.cluster.spec import CHIEF, Address, Cluster, Role
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput
@@ -85,6 +86,7 @@ class ResolvedCluster(NamedTuple):
     share: HostShare | None = None
     trial: str | None = None  # of a tuning job
     is_rank: bool = False  # started by mpirun or srun, which interleave all the ranks' output
+    invitation: Invitation | None = None  # of a worker that the cluster does not list
 
 
 def resolve_rank(

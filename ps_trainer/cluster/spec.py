@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 from ps_trainer.errors import BadInput
 
 JOBS = ("chief", "ps", "worker")
+MOST_WORKERS = 1024  # up to which more may join
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*)):(?P<port>[0-9]{1,5})", re.ASCII)
 
 
@@ -61,6 +62,7 @@ class Role:
 
 
 CHIEF = Role("chief")
+FIRST_PS = Role("ps")  # through which a machine joins
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,18 @@
 Such a clip's path is `shard.tar#START+SIZE/NAME` in bytes, or `shard.parquet#GROUP:ROW` by row group.
 """
 
+import os
 import re
 import tarfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 from ps_trainer.data.decoders import UnusableAudio
 from ps_trainer.errors import BadInput, missing_extra
-from ps_trainer.storage.paths import Location, ObjectPath, locate
+from ps_trainer.files import note_read
+from ps_trainer.storage.paths import Location, ObjectPath, is_url, locate
 
 _IN_TAR = re.compile(r"(.+?\.tar)#(\d{1,18})\+(\d{1,18})/.*", re.IGNORECASE | re.DOTALL)
 _IN_PARQUET = re.compile(r"(.+\.parquet)#(\d{1,9}):(\d{1,9})", re.IGNORECASE | re.DOTALL)
@@ -42,6 +44,38 @@ def read_together(path: str) -> tuple[str, str] | None:
     return (inside[1], inside[2]) if inside else None
 
 
+def group_numbering() -> Callable[[str], int]:
+    """Gives the clips that are `read_together` one number, from 1 in the order of asking. Other clips get 0."""
+    numbers: dict[object, int] = {None: 0}
+    return lambda path: numbers.setdefault(read_together(path), len(numbers))
+
+
+@contextmanager
+def byte_ranges(path: str) -> Iterator[tuple[Callable[[int, int], bytes], int]]:
+    """A function that reads so many of a clip's bytes from a place, and the clip's size."""
+    if read_together(path):
+        content = read_clip(path)
+        yield lambda start, count: content[start : start + count], len(content)
+        return
+    inside = "#" in path and _IN_TAR.fullmatch(path)
+    file, first, size = (inside[1], int(inside[2]), int(inside[3])) if inside else (path, 0, 0)
+
+    def span(start: int, count: int) -> range:
+        return range(first + start, first + min(size, start + count))
+
+    if is_url(file):
+        stored = ObjectPath(file)
+        size = size if inside else stored.stat().size
+        yield lambda *place: stored.read_bytes(wanted) if (wanted := span(*place)) else b"", size
+        return
+    descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)  # opening a pipe would wait for its writer
+    try:
+        size = size if inside else os.fstat(descriptor).st_size
+        yield lambda start, count: os.pread(descriptor, len(span(start, count)), first + start), size
+    finally:
+        os.close(descriptor)
+
+
 def read_clip(path: str) -> bytes:
     if inside := _IN_TAR.fullmatch(path):
         archive, start, size = locate(inside[1]), int(inside[2]), int(inside[3])
@@ -69,6 +103,7 @@ def version(location: Location) -> tuple[Any, ...]:
 @contextmanager
 def opened(path: Location) -> Iterator[IO[bytes]]:
     """A shard, for reading its list of clips."""
+    note_read(path)
     try:
         with path.open("rb", 1 << 16) as file:
             if file.read(64).startswith(b"version https://git-lfs"):

@@ -135,7 +135,7 @@ class Augmenter:
             raise BadInput(
                 f"--augment overlay: {source} lists no recording with sound. Name a manifest or a folder of some."
             )
-        return corpus.rows
+        return list(corpus.rows)
 
 
 class LogMelAugmenter(Augmenter):

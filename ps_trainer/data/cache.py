@@ -9,7 +9,8 @@ import os
 import struct
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -28,6 +29,7 @@ FORMAT_VERSION = 3  # it must also change whenever decoding does
 _CHECKSUM = struct.Struct("<I")  # of the entry's name and all that follows
 _HEADER = struct.Struct("<q8s8s")  # its `Measured`
 _DIGESTED_OF_A_PART = 1 << 16  # bytes
+_DURATION_SLACK = 0.06  # seconds by which a stated duration is off through rounding, or a codec's padding
 _LOUDEST = 1e12  # not far above this, features overflow
 
 Domain = Literal["log-mel", "samples", "other"]  # what features are, as far as augmentation must know
@@ -37,6 +39,9 @@ class Measured(NamedTuple):
     samples: int
     digest: bytes = b""  # of the file's bytes, which no decoder changes, so that stored runs can hold it
     sound: bytes = b""  # a digest of the samples, which is the same for a copy in another container
+
+
+Measure = Callable[[str, Part, float], Measured]  # of a clip that may last this many seconds at most
 
 
 class Features(NamedTuple):
@@ -58,17 +63,34 @@ class FeatureCache:
         self._folder = root / f"{features.name}-{_digest(recipe.encode()).hex()}"
         self._packs = Packs(self._folder, limit)
         self._in_buckets: dict[str, bytes] = {}  # each object's version. Asking at each step would slow training
+        self._held: dict[bytes, tuple[Measured, Floats]] = {}  # entries for which there was no room
 
-    def measure(self, path: str, part: Part = WHOLE, longest: float = LONGEST_RECORDING_SECONDS) -> Measured:
-        """The clip's length and digest. Its features are stored, if there is room."""
-        measured, _ = self._entry(path, part, longest, self._version(path))
-        if measured.samples > longest * self.features.framing.sample_rate + 1:
-            raise audio.too_long(path, longest)
+    @property
+    def is_full(self) -> bool:
+        return self._packs.is_full
+
+    def measure(
+        self, path: str, part: Part = WHOLE, longest: float = LONGEST_RECORDING_SECONDS, *, hold: bool = False
+    ) -> Measured:
+        """The clip's length and digest. Its features are stored if there is room, or else on `hold` until `release`."""
+        name = self._name(path, part, is_recent=hold)
+        return self._within(longest, path, (self._stored(name) or self._made(name, path, part, longest, hold))[0])
+
+    def measure_only(self, path: str, part: Part, longest: float) -> Measured:
+        """It makes no features, and stores only the result."""
+        name = self._name(path, part, is_recent=False)
+        if stored := self._stored(name) or self._stored(name[::-1]):
+            return self._within(longest, path, stored[0])
+        measured = examine(path, self.features.framing.sample_rate, part, longest)
+        self._store(name[::-1], _HEADER.pack(*measured))
         return measured
 
+    def release(self) -> None:
+        self._held = {}
+
     def read(self, path: str, part: Part = WHOLE) -> Floats:
-        version = self._in_buckets.get(archives.file_of(path)) or self._version(path)
-        return self._entry(path, part, LONGEST_RECORDING_SECONDS, version)[1]
+        name = self._name(path, part, is_recent=True)
+        return (self._stored(name) or self._made(name, path, part, LONGEST_RECORDING_SECONDS, False))[1]
 
     def normalised(self, row: Row) -> Floats:
         return self.features.normalise(self.read(row.audio, row.part))
@@ -82,27 +104,51 @@ class FeatureCache:
             self._in_buckets[file] = version
         return version
 
-    def _entry(self, path: str, part: Part, longest: float, version: bytes) -> tuple[Measured, Floats]:
-        """The `version` is taken first, so that a change during the reading is seen next time."""
-        name = hashlib.blake2b(version + os.fsencode(path) + _label(part), digest_size=16).digest()
-        key = int.from_bytes(name[:8])
-        for stored in self._packs.get(key):
+    def _name(self, path: str, part: Part, *, is_recent: bool) -> bytes:
+        """It is taken before the clip is read, so that a change meanwhile is seen next time."""
+        version = (is_recent and self._in_buckets.get(archives.file_of(path))) or self._version(path)
+        return hashlib.blake2b(version + os.fsencode(path) + _label(part), digest_size=16).digest()
+
+    def _within(self, longest: float, path: str, measured: Measured) -> Measured:
+        if measured.samples > longest * self.features.framing.sample_rate + 1:
+            raise audio.too_long(path, longest)
+        return measured
+
+    def _stored(self, name: bytes) -> tuple[Measured, Floats] | None:
+        if held := self._held.get(name):
+            return held
+        for stored in self._packs.get(int.from_bytes(name[:8])):
             if stored[: _CHECKSUM.size] == _checksum(name, stored[_CHECKSUM.size :]):
                 frames = np.frombuffer(stored, "<f4", offset=_CHECKSUM.size + _HEADER.size)
                 return Measured(*_HEADER.unpack_from(stored, _CHECKSUM.size)), frames.reshape(-1, self.features.width)
+        return None
+
+    def _made(self, name: bytes, path: str, part: Part, longest: float, hold: bool) -> tuple[Measured, Floats]:
         measured, samples = _decoded(path, self.features.framing.sample_rate, part, longest)
         frames = self.features.compute(samples)
         if not np.isfinite(frames).all():
             raise _too_loud(path)
-        content = _HEADER.pack(*measured) + frames.astype("<f4").tobytes()
+        if not self._store(name, _HEADER.pack(*measured) + frames.astype("<f4").tobytes()) and hold:
+            self._held[name] = measured, frames
+        return measured, frames
+
+    def _store(self, name: bytes, content: bytes) -> bool:
         try:
-            self._packs.put(key, _checksum(name, content) + content)
+            return self._packs.put(int.from_bytes(name[:8]), _checksum(name, content) + content)
         except OSError as error:
             raise Failure(
                 f"Cannot write the feature cache in {self._folder}: {error.strerror}. "
                 "Make room there, or choose another --cache_dir."
             ) from None
-        return measured, frames
+
+
+def measure_row(row: Row, measure: Measure, longest: float) -> tuple[Row, Measured]:
+    """Measures a row's clip. If the file is longer than the row's stated duration, the clip ends there."""
+    if 0 < row.duration <= longest and row.part.end != row.duration:
+        with suppress(audio.UnusableAudio):
+            return row, measure(row.audio, row.part, min(longest, row.duration + _DURATION_SLACK))
+        row = replace(row, part=Part(end=row.duration))
+    return row, measure(row.audio, row.part, longest)
 
 
 def examine(path: str, sample_rate: int, part: Part = WHOLE, longest: float = LONGEST_RECORDING_SECONDS) -> Measured:

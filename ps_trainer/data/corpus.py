@@ -5,8 +5,7 @@ import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,21 +14,20 @@ from numpy.typing import NDArray
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS
 from ps_trainer.data import archives, one_pass
 from ps_trainer.data.audio import Framing, UnusableAudio
-from ps_trainer.data.cache import Measured
+from ps_trainer.data.cache import Measure, measure_row
+from ps_trainer.data.first_use import FirstUse
 from ps_trainer.data.overlap import overlapping
-from ps_trainer.data.rows import Part, Row
+from ps_trainer.data.row_table import RowTable
+from ps_trainer.data.rows import Row
 from ps_trainer.errors import BadInput
 from ps_trainer.processes import stop_request, usable_cpus
-from ps_trainer.storage.paths import is_url
+from ps_trainer.storage.paths import THREADS_FOR_A_BUCKET, is_url
 from ps_trainer.terminal import console
 from ps_trainer.terminal.progress import progress_bar
 
 _CHUNK_ROWS = 32
 _SHOWN_ROWS = 10
-_THREADS_FOR_A_BUCKET = 10  # which mostly wait, and as many as a client keeps connections
-_DURATION_SLACK = 0.06  # seconds by which a stated duration is off through rounding, or a codec's padding
 
-Measure = Callable[[str, Part, float], Measured]  # of a clip that may last this many seconds at most
 Objection = Callable[[Row, int], str | None]  # why a row with this many frames cannot be used
 
 
@@ -50,16 +48,37 @@ class UnusableSet(BadInput):
 
 @dataclass(frozen=True)
 class Corpus:
-    rows: list[Row]
+    rows: Sequence[Row]
     frames: NDArray[np.int64]
     seconds: NDArray[np.float64]
-    sounds: NDArray[np.bytes_]  # a digest of each clip's audio
+    sounds: NDArray[np.bytes_]  # a digest of each clip's audio, if that has been examined
     skipped: list[Skipped]
     without_audio: list[Row]  # skipped rows with no usable audio, each with its `problem`, that a score counts as wrong
     digest: str  # of the usable rows' audio and text, in order; paths play no part
+    groups: NDArray[np.int32] | None = field(default=None, kw_only=True)  # one for clips that are read together, or 0
+    numbers: NDArray[np.int64] | None = field(default=None, kw_only=True)  # by which `first_use` knows the clips
+    first_use: FirstUse | None = field(default=None, kw_only=True)  # of a training set that is not cached ahead
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def is_examined(self) -> bool:
+        """If not, its lengths are as stated, and a clip may yet turn out to be unusable."""
+        return not (self.first_use and self.first_use.checks)
+
+    def usable(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Those of a batch that can be trained on."""
+        if not self.first_use or self.numbers is None:
+            return indices
+        return indices[self.first_use.usable(self.numbers[indices].tolist())]
+
+    def first_usable(self, plan: Sequence[NDArray[np.int64]], number: int) -> NDArray[np.int64]:
+        """What is usable of that batch, or if nothing is, of the next one that has any."""
+        batches = (self.usable(plan[(number + step) % len(plan)]) for step in range(len(plan)))
+        if (found := next(filter(len, batches), None)) is None:
+            raise BadInput("No training clip is usable and outside the dev and test sets. Run `ps-trainer data check`.")
+        return found
 
     def contents(self) -> str:
         skipped = f", {console.count(len(self.skipped), 'row')} skipped" if self.skipped else ""
@@ -76,7 +95,8 @@ class Corpus:
         """The clips whose audio, or a stretch of it, is in one of the others, whatever its path and text."""
         if not others:
             return []
-        same = np.flatnonzero(np.isin(self.sounds, np.concatenate([other.sounds for other in others])))
+        sounds = np.concatenate([other.sounds for other in others])
+        same = np.flatnonzero(np.isin(self.sounds, sounds) if self.is_examined else [])  # or `first_use` finds them
         return sorted({*same.tolist(), *overlapping(self.rows, [row for other in others for row in other.rows])})
 
     def without(self, indices: Sequence[int]) -> Self:
@@ -95,10 +115,12 @@ class Corpus:
         """The rows that are `kept`, with a new digest that is computed from `terms`."""
         return replace(
             self,
-            rows=list(itertools.compress(self.rows, kept)),
+            rows=self.rows.only(kept) if isinstance(self.rows, RowTable) else list(itertools.compress(self.rows, kept)),
             frames=self.frames[kept],
             seconds=self.seconds[kept],
             sounds=self.sounds[kept],
+            groups=None if self.groups is None else self.groups[kept],
+            numbers=None if self.numbers is None else self.numbers[kept],
             digest=hashlib.blake2b(terms, digest_size=8).hexdigest(),
         )
 
@@ -119,7 +141,7 @@ def index_corpus(
         stop_request.check()
         try:
             if not rows[index].problem:
-                rows[index], measured = _measured(rows[index], measure, longest)
+                rows[index], measured = measure_row(rows[index], measure, longest)
                 samples[index], digests[index], sounds[index] = measured
         except UnusableAudio as error:
             rows[index] = replace(rows[index], problem=str(error))
@@ -135,7 +157,7 @@ def index_corpus(
     # Each process takes its own order, so that those which share a cache divide the work instead of repeating it.
     chunks = list(_chunks(rows))
     random.Random().shuffle(chunks)
-    waiting = _THREADS_FOR_A_BUCKET if any(is_url(row.audio) for row in rows) else 0
+    waiting = THREADS_FOR_A_BUCKET if any(is_url(row.audio) for row in rows) else 0
     threads = max(waiting, usable_cpus())  # decoding and features release the GIL
     with progress_bar(title, len(rows)) as advance, ThreadPoolExecutor(threads) as pool:
         for done in pool.map(examine, chunks):  # which cancels the rest if the loop is left
@@ -153,6 +175,8 @@ def index_corpus(
         skipped=[Skipped(str(rows[index].manifest), rows[index].line, reasons[index]) for index in sorted(reasons)],
         without_audio=[rows[index] for index in sorted(reasons) if rows[index].problem],
         digest=digest.hexdigest(),
+        groups=np.fromiter(map(archives.group_numbering(), (rows[index].audio for index in usable)), np.int32),
+        numbers=np.arange(len(usable)),
     )
 
 
@@ -170,12 +194,3 @@ def _chunks(rows: Sequence[Row]) -> Iterator[Sequence[int]]:
             yield from (range(first, min(end, first + size)) for first in range(start, end, size))
         start = end
     yield from one_pass.runs(rows, parts)
-
-
-def _measured(row: Row, measure: Measure, longest: float) -> tuple[Row, Measured]:
-    """Measures a row's clip. If the file is longer than the row's stated duration, the clip ends there."""
-    if 0 < row.duration <= longest:
-        with suppress(UnusableAudio):
-            return row, measure(row.audio, row.part, min(longest, row.duration + _DURATION_SLACK))
-        row = replace(row, part=Part(end=row.duration))
-    return row, measure(row.audio, row.part, longest)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ps_trainer.data.alphabet import MOST_LABELS, Alphabet, describe
 from ps_trainer.data.folding import in_case, is_punctuation
+from ps_trainer.data.row_table import characters_in
 from ps_trainer.data.rows import SCORED, Row, Split
 from ps_trainer.data.sets import Sets
 from ps_trainer.errors import BadInput
@@ -29,7 +30,7 @@ class TranscribedSets(Sets):
         """Empty only where `data check` has no training set to take it from."""
         if self._given_alphabet:
             return self._given_alphabet
-        if len(alphabet := Alphabet.from_texts(row.text for row in self.training_rows)) > MOST_LABELS:
+        if len(alphabet := Alphabet(sorted(characters_in(self.training_rows)))) > MOST_LABELS:
             raise BadInput(f"The training text has more than {MOST_LABELS:,} different characters. Check its encoding.")
         return alphabet
 
@@ -46,7 +47,7 @@ class TranscribedSets(Sets):
         return self.alphabet.labels if self._given_alphabet or split != "train" else ()
 
     def warn_about(self, rows: Sequence[Row]) -> None:
-        if not self.alphabet:
+        if not self.alphabet or characters_in(rows) <= set(self.alphabet.labels):
             return
         counts: Counter[str] = Counter()
         first_rows: dict[str, Row] = {}

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import cache
 
+from ps_trainer.data.row_table import may_have_parts
 from ps_trainer.data.rows import WHOLE, Part, Row
 from ps_trainer.storage.paths import is_url
 
@@ -31,10 +32,10 @@ class _Intervals:
 
 def overlapping(rows: Sequence[Row], others: Sequence[Row]) -> list[int]:
     """Whole files are compared only with parts, since their digests already tell them from each other."""
+    if not (may_have_parts(rows) or may_have_parts(others)):
+        return []
     size_of = cache(_size)
     sizes = {size_of(row.audio) for row in itertools.chain(rows, others) if row.part != WHOLE}
-    if not sizes:
-        return []
     sizes &= {size_of(row.audio) for row in rows} & {size_of(row.audio) for row in others}
     identity = cache(_identity)
     parts: defaultdict[Hashable, defaultdict[int | None, list[Part]]] = defaultdict(lambda: defaultdict(list))

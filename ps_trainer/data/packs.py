@@ -26,8 +26,8 @@ from ps_trainer.files import names_in
 from ps_trainer.processes import COMMAND_STARTED
 from ps_trainer.terminal import console
 
-_PACK, _KEYS = ".features", ".keys"
-_OUR_FOLDER, _OUR_FILE = re.compile(r".+-[0-9a-f]{16}"), re.compile(r"[0-9a-f]{16}\.(features|keys)")
+_PACK, _KEYS, INDEX = ".features", ".keys", ".index"
+_OUR_FOLDER, _OUR_FILE = re.compile(r".+-[0-9a-f]{16}"), re.compile(r"[0-9a-f]{16}\.(features|keys|index)")
 _LISTED = np.dtype([("key", "<u8"), ("start", "<u4"), ("size", "<u4")])
 _LARGEST_PACK, _LEAST_PACKS = 2**30, 16  # a pack is evicted whole
 _SMALLEST_STEP, _LARGEST_STEP, _LEAST_STEPS = 2**16, 2**24, 256  # in which room is reserved
@@ -62,7 +62,7 @@ class _Places:
 class Packs:
     def __init__(self, folder: Path, limit: int | None) -> None:
         """The `limit` is for this folder and its like beside it, together."""
-        self._folder, self._room, self._lock = folder, _Room(folder.parent, limit), threading.Lock()
+        self._folder, self._room, self._lock = folder, Room(folder.parent, limit), threading.Lock()
         self._places, self._names, self._next_look = _Places(), list[str](), 0.0
         self._followed: dict[str, tuple[int, int]] = {}  # each pack's number, and the bytes of its keys that were read
         self._marked_at: dict[int, float] = {}
@@ -83,14 +83,20 @@ class Packs:
             new = [place for place in self._places.of(key) if place not in known]
         yield from self._read(new)
 
-    def put(self, key: int, content: bytes) -> None:
-        """Unless there is no room."""
+    @property
+    def is_full(self) -> bool:
+        return self._room.is_known_to_be_full
+
+    def put(self, key: int, content: bytes) -> bool:
+        """Returns whether there was room."""
         with self._lock:
             try:
                 if self._reserve(len(content)):
                     self._append(key, content)
+                    return True
             except FileNotFoundError:  # the pack was evicted, or the cache is being cleared
                 self._own = None
+        return False
 
     def _read(self, places: list[list[int]]) -> Iterator[memoryview]:
         for pack, start, size in places:
@@ -135,7 +141,7 @@ class Packs:
             return True
         if self._room.is_known_to_be_full:
             return False
-        self._make_folder()
+        make_private_folder(self._folder)
         limit = self._room.limit()
         if not self._own or self._used + size > min(_LARGEST_PACK, limit // _LEAST_PACKS):
             self._own, self._used, self._reserved = secrets.token_hex(8), 0, 0
@@ -151,13 +157,14 @@ class Packs:
         self._reserved = wanted
         return True
 
-    def _make_folder(self) -> None:
-        """Features can be turned back into speech, so they are their owner's, or a group's where it shares the root."""
-        self._folder.parent.mkdir(parents=True, exist_ok=True)
-        self._folder.mkdir(0o770 if self._folder.parent.stat().st_mode & stat.S_ISGID else 0o700, exist_ok=True)
+
+def make_private_folder(folder: Path) -> None:
+    """Features can be turned back into speech, so they are their owner's, or a group's where it shares the root."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o770 if folder.parent.stat().st_mode & stat.S_ISGID else 0o700, exist_ok=True)
 
 
-class _Room:
+class Room:
     """Only packs that this command has not used give way. Each epoch needs all the clips, so any share is as good."""
 
     def __init__(self, root: Path, limit: int | None) -> None:
@@ -175,9 +182,11 @@ class _Room:
         used = sum(status.st_size for status in self._files().values())
         return int(_SHARE_OF_DISK * (shutil.disk_usage(self._root).free + used))
 
-    def make(self, size: int) -> bool:
+    def make(self, size: int, *, quiet: bool = False) -> bool:
         if self._evict((limit := self.limit()) - size, unused_since=COMMAND_STARTED):
             return True
+        if quiet:
+            return False
         self._full_until = time.monotonic() + _SECONDS_TO_REMEMBER
         bound = "half of its disk's free space" if self._limit is None else f"its limit of {sizes.written(limit)}"
         _say_once(
@@ -190,7 +199,7 @@ class _Room:
         """The least recently used first. Returns whether the rest is small enough."""
         files = self._files()
         total = sum(status.st_size for status in files.values())
-        for pack in sorted((path for path in files if path.suffix == _PACK), key=lambda path: files[path].st_mtime):
+        for pack in sorted((path for path in files if path.suffix != _KEYS), key=lambda path: files[path].st_mtime):
             if total <= most or files[pack].st_mtime >= unused_since:
                 break
             for path in files.keys() & {pack.with_suffix(_KEYS), pack}:

@@ -1,18 +1,21 @@
 """Reading the sets that the settings name. Training and `data check` share this, so they cannot disagree."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
 from ps_trainer.config.settings import LONGEST_RECORDING_SECONDS, Settings
 from ps_trainer.data.audio import Framing
-from ps_trainer.data.corpus import Corpus, Measure, UnusableSet, index_corpus
+from ps_trainer.data.cache import Measure
+from ps_trainer.data.corpus import Corpus, UnusableSet, index_corpus
 from ps_trainer.data.folding import Folding
 from ps_trainer.data.manifest import read_corpus
 from ps_trainer.data.plan import Indices, random_order
+from ps_trainer.data.row_table import speakers_in
 from ps_trainer.data.rows import SCORED, Reading, Row, Split
 from ps_trainer.processes import stop_request
 from ps_trainer.terminal import console
@@ -21,6 +24,7 @@ from ps_trainer.terminal.progress import progress_bar
 NAMES: dict[Split, str] = {"train": "training set", "dev": "dev set", "test": "test set", "metrics": "metrics set"}
 
 _CHUNK_ROWS = 1000
+Rows = TypeVar("Rows", bound=Sequence[Row])
 
 
 class Sets:
@@ -40,11 +44,11 @@ class Sets:
         return Reading(self.needs_text, tuple(self.settings.tier))
 
     @cached_property
-    def training_rows(self) -> list[Row]:
-        """A task takes its labels from these, so the text of an unreadable row is blanked."""
-        return [replace(row, text="") if row.problem else row for row in self._read("train")]
+    def training_rows(self) -> Sequence[Row]:
+        """A task takes its labels from these."""
+        return self._read("train")
 
-    def rows(self, split: Split) -> list[Row]:
+    def rows(self, split: Split) -> Sequence[Row]:
         """A set's rows, with --letter_case and --punctuation applied to their text."""
         return self.training_rows if split == "train" else self._read(split)
 
@@ -53,10 +57,7 @@ class Sets:
         if not quiet:
             self.warn_about(rows)
             self._warn_about_shared_speakers(split, rows)
-        longest = LONGEST_RECORDING_SECONDS if split in SCORED else self.settings.max_duration
-        objection = partial(self.objection, split)
-        corpus = index_corpus(f"Clips of the {NAMES[split]}", rows, self.framing, measure, objection, longest)
-        return corpus if split in SCORED else replace(corpus, without_audio=[])
+        return self._examined(split, rows, measure)
 
     def accept(self, split: Split, corpus: Corpus, *, quiet: bool = False) -> Corpus:
         """The set as the task uses it. Raises BadInput if it cannot."""
@@ -86,35 +87,51 @@ class Sets:
         """Rows are drawn by their places, so every host draws the same. A larger sample contains a smaller one."""
         return np.sort(random_order(np.random.PCG64(seed), len(rows))[:limit])
 
+    def _examined(self, split: Split, rows: Sequence[Row], measure: Measure, title: str = "Clips") -> Corpus:
+        longest = LONGEST_RECORDING_SECONDS if split in SCORED else self.settings.max_duration
+        objection = partial(self.objection, split)
+        corpus = index_corpus(f"{title} of the {NAMES[split]}", rows, self.framing, measure, objection, longest)
+        return corpus if split in SCORED else replace(corpus, without_audio=[])
+
     def _warn_about_shared_speakers(self, split: Split, rows: Sequence[Row]) -> None:
         if split in ("dev", "test") and "training_rows" in vars(self):  # `evaluate` does not read them
-            speakers = {row.speaker for row in rows} - {""}
-            if known := len(speakers.intersection(row.speaker for row in self.training_rows)):
+            speakers = speakers_in(rows) - {""}
+            if known := len(speakers & speakers_in(self.training_rows)):
                 console.say(
                     f"The training set has {known:,} of the {NAMES[split]}'s {console.count(len(speakers), 'speaker')} "
                     "too, so its scores are not those of new voices"
                 )
 
-    def _read(self, split: Split) -> list[Row]:
-        settings = self.settings
-        paths = getattr(settings, f"{split}_files")
+    def _read(self, split: Split) -> Sequence[Row]:
+        return self._prepared(split, list(self._as_listed(split)), list)
+
+    def _as_listed(self, split: Split, after_a_chunk: Callable[[], None] = lambda: None) -> Generator[Row, None, None]:
+        paths = getattr(self.settings, f"{split}_files")
         scored_apart = split != "train" and len(paths) > 1
-        rows: list[Row] = []
         with progress_bar("Reading rows", None) as advance:
             for path in paths:
                 unread, origin = read_corpus(path, split, self.reading), str(path)
                 while chunk := list(itertools.islice(unread, _CHUNK_ROWS)):
-                    rows += [replace(row, origin=origin) for row in chunk] if scored_apart else chunk
+                    if split == "train":  # an unreadable row's text must not reach a task's labels
+                        chunk = [replace(row, text="") if row.problem else row for row in chunk]
+                    yield from [replace(row, origin=origin) for row in chunk] if scored_apart else chunk
                     advance(len(chunk))
+                    after_a_chunk()
                     stop_request.check()
+
+    def _prepared(self, split: Split, rows: Rows, collect: Callable[[Iterable[Row]], Rows]) -> Rows:
+        """Limited to a sample, and folded."""
+        settings = self.settings
         if 0 < (limit := getattr(settings, f"limit_{split}", 0)) < len(rows):
             # Runs with different seeds, and `evaluate`, score the same rows.
             seed = settings.random_seed if split == "train" else 0
-            rows = [rows[index] for index in self.sample(split, rows, limit, seed)]
+            rows = collect(map(rows.__getitem__, self.sample(split, rows, limit, seed).tolist()))
         if (settings.letter_case, settings.punctuation) == ("keep", "keep"):
             return rows
         fold = Folding(settings, self.known_labels(split), (row.text for row in rows))
-        for index, row in enumerate(rows):
-            rows[index] = replace(row, text=fold(row.text))
+
+        def folded(row: Row) -> Row:
             stop_request.check()
-        return rows
+            return replace(row, text=fold(row.text))
+
+        return collect(map(folded, rows))

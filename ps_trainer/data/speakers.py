@@ -42,7 +42,7 @@ class SpeakerSets(Sets):
         corpus = super().accept(split, corpus, quiet=quiet)
         if split == "train":
             return self._for_training(corpus, quiet)
-        rows = corpus.rows + corpus.without_audio
+        rows = [*corpus.rows, *corpus.without_audio]
         if path := self._trials(split):
             is_a_sample = bool(getattr(self.settings, f"limit_{split}"))
             return SetWithTrials(**vars(corpus), trials=read_trials(path, rows, is_a_sample=is_a_sample))

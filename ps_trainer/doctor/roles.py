@@ -19,7 +19,8 @@ from ps_trainer.errors import BadInput
 from ps_trainer.gateway.client import OTHER_KEY
 from ps_trainer.membership.control_channel import Heartbeat, PeerStatus
 from ps_trainer.membership.fingerprint import settings_fingerprint, version_fingerprint
-from ps_trainer.membership.peer import Peer, shut_down_all
+from ps_trainer.membership.peer import Peer
+from ps_trainer.membership.peers import Peers
 from ps_trainer.membership.server import serve
 from ps_trainer.processes import in_background
 
@@ -51,17 +52,15 @@ def report_to_chief(role: Role, cluster: Cluster, settings: Settings, diagnosis:
 
 
 def examine_cluster(cluster: Cluster, settings: Settings, diagnosis: Diagnosis) -> None:
-    peers = [Peer(cluster, role) for role in cluster.roles("ps", "worker")]
-    for peer in peers:
-        peer.start()
+    (peers := Peers(cluster)).start()
     try:
         statuses = _collect(cluster, peers, settings, diagnosis)
         all_reach = all(each.status == "ok" for each in diagnosis.checks if each.check == "reachability")
         hardware = _compare_devices(statuses, diagnosis)
-        if len(statuses) == len(peers) and all_reach and hardware:
+        if len(statuses) == len([*peers]) and all_reach and hardware:
             _run_trial(cluster, hardware, settings, diagnosis)
     finally:
-        shut_down_all(peers, Heartbeat(exit_code=int(bool(diagnosis.failures))), _SHUTDOWN_SECONDS)
+        peers.shut_down(Heartbeat(exit_code=int(bool(diagnosis.failures))), _SHUTDOWN_SECONDS)
 
 
 def _compare_devices(statuses: dict[Peer, PeerStatus], diagnosis: Diagnosis) -> Hardware | None:
@@ -80,7 +79,7 @@ def _fingerprint(role: Role, settings: Settings) -> dict[str, Any]:
     return version_fingerprint() if role.job == "ps" else settings_fingerprint(settings)
 
 
-def _collect(cluster: Cluster, peers: list[Peer], settings: Settings, diagnosis: Diagnosis) -> dict[Peer, PeerStatus]:
+def _collect(cluster: Cluster, peers: Peers, settings: Settings, diagnosis: Diagnosis) -> dict[Peer, PeerStatus]:
     def is_awaited(peer: Peer) -> bool:
         # One that answers may itself spend the timeout on a peer.
         patience = settings.startup_timeout + (_TRIAL_SECONDS if peer.status else 0)
@@ -107,7 +106,7 @@ def _run_trial(cluster: Cluster, hardware: Hardware, settings: Settings, diagnos
     workers = len(cluster.roles("worker"))
 
     def run() -> None:
-        backend = connect(cluster, settings.scheme, hardware, lambda: workers)
+        backend = connect(cluster, settings.scheme, hardware)
         with backend.on_chief():
             diagnosis.step = trial.step(backend)
             diagnosis.links = trial.links(backend)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +18,7 @@ from ps_trainer.data.corpus import Corpus
 from ps_trainer.engine.profiler import Profiler
 from ps_trainer.errors import Failure
 from ps_trainer.tasks.base import Batch, Task
-from ps_trainer.tasks.registry import create_task
+from ps_trainer.tasks.registry import resized_task
 from ps_trainer.tf_setup import LARGE_MODEL, keep_freed_memory
 
 _TOKEN = "ps_trainer_feed"
@@ -27,25 +27,30 @@ _MARK = "<ps-trainer>"
 _first_feed: "Future[Feed]" = Future()
 
 
-def fetch_batch(
-    task: Task, epoch: tf.Tensor, upcoming: tf.Tensor, left_out: tf.Tensor, sized: Mapping[str, Any]
-) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
-    """In a graph: the index of the worker that runs it, and the first of the `upcoming` batches.
+class Terms(NamedTuple):
+    """What only the chief knows of the batches. Every request carries it, so that a restarted worker knows it too."""
 
-    Every request names the clips that are `left_out` of the plan, and the settings that the chief has `sized`, so that
-    a restarted worker knows them too.
+    left_out: Sequence[int] = ()  # indices into the whole training set, of clips that no batch holds
+    held_out: Sequence[int] = ()  # the sounds of dev and test, where the training set has not been examined for them
+    sized: Mapping[str, Any] | None = None  # the settings that --auto_size chose
+
+    def as_tensors(self) -> list[tf.Tensor]:
+        numbers = (np.array(each, np.int64) for each in (self.left_out, self.held_out))
+        return [*map(tf.constant, numbers), tf.constant(json.dumps(self.sized or {}))]
+
+
+def fetch_batch(
+    task: Task, epoch: tf.Tensor, upcoming: tf.Tensor, terms: Sequence[tf.Tensor]
+) -> tuple[tf.Tensor, tf.Tensor, tuple[tf.Tensor, ...]]:
+    """In a graph: the index of the worker that runs it, a weight, and the first of the `upcoming` batches.
+
+    The weight is 0 if none of that batch's clips is usable, and another stands in for it.
     """
-    specs, request = (tf.TensorSpec([], tf.int64), *task.batch_spec), [epoch, upcoming, left_out, json.dumps(sized)]
-    values = tf.raw_ops.PyFunc(input=request, token=_TOKEN, Tout=[spec.dtype for spec in specs])
+    specs = tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.float32), *task.batch_spec
+    values = tf.raw_ops.PyFunc(input=[epoch, upcoming, *terms], token=_TOKEN, Tout=[spec.dtype for spec in specs])
     for value, spec in zip(values, specs, strict=True):
         value.set_shape(spec.shape)
-    return values[0], tuple(values[1:])
-
-
-def this_worker() -> tf.Tensor:
-    """In a graph: the index of the worker that runs it."""
-    no_batches = [np.int64(0), np.zeros(0, np.int64), np.zeros(0, np.int64), ""]
-    return tf.ensure_shape(tf.raw_ops.PyFunc(input=no_batches, token=_TOKEN, Tout=[tf.int64])[0], [])
+    return values[0], values[1], tuple(values[2:])
 
 
 def hold_requests() -> None:
@@ -71,27 +76,27 @@ class Feed:
         resize: Callable[[dict[str, Any]], Task] | None = None,
     ) -> None:
         self._profiler, self._resize, self._sized = profiler, resize, b"{}"
-        self._task, self._corpus, self._worker, self._ahead = task, corpus, worker, ahead
-        self._whole_corpus, self._left_out = corpus, np.zeros(0, np.int64)
+        self._task, self._corpus, self.worker, self._ahead = task, corpus, worker, ahead
+        self._whole_corpus, self._left_out, self._has_held_out = corpus, np.zeros(0, np.int64), False
         self._plan = lru_cache(maxsize=4)(lambda epoch: self._task.plan(self._corpus, epoch))
         self._reader = ThreadPoolExecutor(1)
-        self._prepared: dict[tuple[int, int], Future[Batch]] = {}
+        self._prepared: dict[tuple[int, int], Future[tuple[bool, Batch]]] = {}
         self.batches_served = 0
         tf_private.register_py_func(_TOKEN, self.answer)
         if not _first_feed.done():
             _first_feed.set_result(self)
 
-    def fetch(self, epoch: int, upcoming: Sequence[int]) -> Batch:
-        """Numbers past the epoch's end count on into the next epochs."""
+    def fetch(self, epoch: int, upcoming: Sequence[int]) -> tuple[bool, Batch]:
+        """Whether any of its clips is usable, and the batch. Numbers count on into the next epochs."""
         if self._profiler:
             self._profiler.before_batch(self.batches_served)
         batches = len(self._plan(epoch))
-        # Past the end of its assignment, a worker's best guess is the batch that follows.
-        numbers = upcoming if upcoming[1:] else (upcoming[0], upcoming[0] + 1)
-        wanted = [divmod(epoch * batches + number, batches) for number in numbers]
+        wanted = [divmod(epoch * batches + number, batches) for number in upcoming[: 1 + self._ahead]]
+        for place in self._prepared.keys() - wanted:
+            self._prepared[place].cancel()
         self._prepared = {
-            place: self._prepared.get(place) or self._prepare(*place)
-            for place in dict.fromkeys(wanted[: 1 + self._ahead])
+            place: self._prepared.get(place) or self._reader.submit(self._read, *place)
+            for place in dict.fromkeys(wanted)
         }
         self.batches_served += 1
         return self._prepared.pop(wanted[0]).result()
@@ -100,9 +105,10 @@ class Feed:
         if self._profiler:
             self._profiler.finish(self.batches_served)
 
-    def answer(self, epoch: Any, upcoming: Any, left_out: Any, sized: bytes) -> list[Any]:
-        if not upcoming.size:
-            return [np.int64(self._worker)]
+    def answer(self, epoch: Any, upcoming: Any, left_out: Any, held_out: Any, sized: bytes) -> list[Any]:
+        if self._corpus.first_use and not self._has_held_out:
+            self._corpus.first_use.hold_out(held_out)
+            self._has_held_out = True
         if self._resize and sized != self._sized:
             self._task, self._sized, self._prepared = self._resize(json.loads(sized)), sized, {}
             self._plan.cache_clear()
@@ -111,14 +117,18 @@ class Feed:
             self._plan.cache_clear()
             self._left_out = left_out.copy()
         try:
-            return [np.int64(self._worker), *self.fetch(int(epoch), upcoming.tolist())]
+            is_usable, batch = self.fetch(int(epoch), upcoming.tolist())
         except MemoryError:
-            raise RuntimeError(f"Out of memory on /job:worker/replica:0/task:{self._worker}") from None
+            raise RuntimeError(f"Out of memory on /job:worker/replica:0/task:{self.worker}") from None
         except Failure as failure:
-            raise RuntimeError(f"{_MARK}Worker {self._worker} cannot read a batch: {failure}{_MARK}") from None
+            raise RuntimeError(f"{_MARK}Worker {self.worker} cannot read a batch: {failure}{_MARK}") from None
+        return [np.int64(self.worker), np.float32(is_usable), *batch]
 
-    def _prepare(self, epoch: int, number: int) -> Future[Batch]:
-        return self._reader.submit(self._task.collate, self._corpus, self._plan(epoch)[number], epoch)
+    def _read(self, epoch: int, number: int) -> tuple[bool, Batch]:
+        corpus, plan = self._corpus, self._plan(epoch)
+        usable = corpus.usable(plan[number])
+        indices = usable if len(usable) else corpus.first_usable(plan, number + 1)
+        return bool(len(usable)), self._task.collate(corpus, indices, epoch)
 
 
 def start_feeding(settings: Settings, task: Task, corpus: Corpus, index: int, hardware: Hardware) -> Feed:
@@ -129,6 +139,6 @@ def start_feeding(settings: Settings, task: Task, corpus: Corpus, index: int, ha
     profiler = Profiler(folder, settings.profile_steps * batches) if folder else None
 
     def resize(values: dict[str, Any]) -> Task:
-        return create_task(settings.with_stored(values), task.state())
+        return resized_task(task, settings.with_stored(values))
 
     return Feed(task, corpus, index, 2 * batches, profiler, resize)

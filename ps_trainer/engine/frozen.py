@@ -1,6 +1,8 @@
 """Frozen weights. Each worker fetches them from the chief before its first step, and keeps them on its devices."""
 
 import math
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +26,15 @@ class FrozenWeights:
             vectors = [array.ravel() for array in arrays.values()]
             tf_private.register_py_func(_TOKEN, lambda index, start: vectors[index][start : start + _CHUNK].copy())
             self._serve = traced(self._serve_chunk, INTEGER, INTEGER)
+
+    @cached_property
+    def _fetch(self) -> Any:
+        return traced(lambda: self.on_each_device()[1])
+
+    def send_to(self, worker: int) -> None:
+        """Ahead of its first step."""
+        if self.arrays:
+            self._backend.run_on(worker, self._fetch)
 
     def on_each_device(self) -> tuple[list[dict[str, tf.Tensor]], tf.Tensor]:
         """In a worker's closure: the weights in the step's precision, and a tensor to wait for."""

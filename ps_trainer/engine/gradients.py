@@ -13,7 +13,7 @@ from ps_trainer.tasks.base import Mode, Task, Weights
 class DeviceBatch(NamedTuple):
     tensors: tuple[tf.Tensor, ...]
     seed: tf.Tensor
-    weight: tf.Tensor | float  # 1, or 0 on a device for which no batch is left
+    weight: tf.Tensor | float  # 1, or 0 on a device for which no usable batch is left
 
 
 def mean_gradient(
@@ -44,7 +44,7 @@ def mean_gradient(
                 mode = Mode(copies[0].dtype, cudnn=hardware.kind == "GPU", seed=batch.seed)
                 each = task.losses({**frozen[device], **buckets.tensors(copies)}, tensors, mode)
                 loss = tf.reduce_mean(each) if loss_scale is None else tf.reduce_mean(each) * loss_scale
-            losses.append(tf.reduce_sum(each))
+            losses.append(batch.weight * tf.reduce_sum(each))
             counts.append(batch.weight * tf.reduce_sum(tf.ones_like(each)))
             parts = [tf.cast(part, tf.float32) for part in tape.gradient(loss, copies, unconnected_gradients="zero")]
             if len(batches) > 1:

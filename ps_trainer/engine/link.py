@@ -1,7 +1,6 @@
 """Timing the network between workers and ps tasks."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -23,14 +22,19 @@ class Link(NamedTuple):
 
 def measure_link(backend: Backend) -> Link:
     """With all the workers on it at once, as in training."""
-    return _measure(backend, [backend.run] * backend.workers, range(backend.parameter_servers))
+
+    def on_all(closure: Any, size: Any) -> None:
+        for each in [backend.submit(closure, lambda _: [size]) for _ in range(backend.workers)]:
+            each.result()
+
+    return _measure(backend, on_all, backend.workers, range(backend.parameter_servers))
 
 
 def measure_one_link(backend: Backend, worker: int, shard: int) -> Link:
-    return _measure(backend, [partial(backend.run_on, worker)], [shard])
+    return _measure(backend, partial(backend.run_on, worker), 1, [shard])
 
 
-def _measure(backend: Backend, workers: Sequence[Callable[..., Any]], shards: Sequence[int]) -> Link:
+def _measure(backend: Backend, run: Callable[[Any, Any], object], workers: int, shards: Sequence[int]) -> Link:
     marks = [backend.zeros((), tf.uint8, shard) for shard in shards]
 
     def pull(size: tf.Tensor) -> tf.Tensor:
@@ -48,20 +52,18 @@ def _measure(backend: Backend, workers: Sequence[Callable[..., Any]], shards: Se
                 receipts.append(mark.assign(part[-1]))
         return tf.stack(receipts)
 
-    with ThreadPoolExecutor(len(workers)) as lanes:
+    def seconds(closure: Any, size: int) -> float:
+        start = perf_counter()
+        run(closure, np.int64(size))
+        return perf_counter() - start
 
-        def seconds(closure: Any, size: int) -> float:
-            start = perf_counter()
-            list(lanes.map(lambda run: run(closure, np.int64(size)), workers))
-            return perf_counter() - start
+    def direction(transfer: Callable[[tf.Tensor], tf.Tensor]) -> Link:
+        closure = traced(transfer, INTEGER)
+        latency = min(seconds(closure, 0) for _ in range(4))  # a worker's first also sets the closure up
+        for size in _SIZES:
+            if (taken := seconds(closure, size)) > _ENOUGH_SECONDS:
+                break
+        taken = min(taken, seconds(closure, size))
+        return Link(workers * size / max(taken - latency, taken / 2), latency)
 
-        def direction(transfer: Callable[[tf.Tensor], tf.Tensor]) -> Link:
-            closure = traced(transfer, INTEGER)
-            latency = min(seconds(closure, 0) for _ in range(4))  # a worker's first also sets the closure up
-            for size in _SIZES:
-                if (taken := seconds(closure, size)) > _ENOUGH_SECONDS:
-                    break
-            taken = min(taken, seconds(closure, size))
-            return Link(len(workers) * size / max(taken - latency, taken / 2), latency)
-
-        return min(direction(pull), direction(push))
+    return min(direction(pull), direction(push))

@@ -11,13 +11,14 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.data.audio import Floats
 from ps_trainer.engine.backend import Backend
 from ps_trainer.engine.buckets import Buckets
-from ps_trainer.engine.feed import fetch_batch
+from ps_trainer.engine.feed import Terms, fetch_batch
 from ps_trainer.engine.frozen import FrozenWeights
 from ps_trainer.engine.gradients import DeviceBatch, mean_gradient
 from ps_trainer.engine.graphs import once_arrived, squared_norm, time_after
 from ps_trainer.engine.loss_scale import LossScale
 from ps_trainer.engine.parameters import Parameters
 from ps_trainer.engine.reports import report_rows
+from ps_trainer.engine.shares import Shares
 from ps_trainer.optim.schedule import Schedule
 from ps_trainer.tasks.base import Task
 
@@ -53,14 +54,11 @@ class Stepper:
         backend: Backend,
         batches: int,
         optimiser: Mapping[str, Floats],
-        left_out: Sequence[int] = (),
+        terms: Terms | None = None,
         weights: Arrays | None = None,
-        sized: Mapping[str, Any] | None = None,
+        shares: Shares | None = None,
     ) -> None:
-        """`left_out` are indices into the whole training set, of clips that no batch holds.
-
-        Of the starting `weights`, it keeps the frozen ones. `sized` are the settings that --auto_size chose.
-        """
+        """Of the starting `weights`, it keeps the frozen ones."""
         self.settings, self.backend = settings, backend
         self.batches = batches  # in an epoch
         self.parameters = Parameters(task.weight_specs, settings)
@@ -70,7 +68,7 @@ class Stepper:
         self.dtype = tf.as_dtype(backend.hardware.precision)
         self.loss_scale = LossScale(backend, optimiser)
         self.schedule = Schedule(settings, batches)
-        self._task, self._left_out, self._sized = task, np.array(left_out, np.int64), sized or {}
+        self._task, self._terms, self.shares = task, terms or Terms(), shares or Shares()
 
     def buckets(self, *, streamed: bool = True) -> Buckets:
         backend = self.backend
@@ -90,13 +88,15 @@ class Stepper:
         """In a graph, on up to a batch for each device. The worker reads ahead the batches that may come `later`."""
         frozen, has_frozen = self.frozen.on_each_device()
         began, count = time_after(numbers, has_frozen), tf.size(numbers)
-        batches, left_out = [], tf.constant(self._left_out)
+        batches, terms = [], self._terms.as_tensors()
         for device in range(self.devices):
             place = tf.minimum(device, count - 1)
             upcoming = tf.concat([numbers[place:], later], 0)
-            worker, tensors = fetch_batch(self._task, epoch, upcoming, left_out, self._sized)
+            worker, weight, tensors = fetch_batch(self._task, epoch, upcoming, terms)
             seed = tf.stack([np.int64(self.settings.random_seed), epoch * self.batches + numbers[place]])
-            batches.append(DeviceBatch(tensors, seed, tf.cast(place == device, tf.float32) if device else 1.0))
+            batches.append(
+                DeviceBatch(tensors, seed, weight * tf.cast(place == device, tf.float32) if device else weight)
+            )
         fed = time_after(worker)
         pulled = once_arrived(weights, tf.timestamp) if from_ps and self.backend.parameter_servers else None
         log2_scale = self.loss_scale.read()
@@ -110,6 +110,7 @@ class Stepper:
             norm = tf.sqrt(tf.add_n(list(map(squared_norm, parts))))
             summary = tf.stack([losses, samples, tf.broadcast_to(norm, losses.shape)])  # one copy from a GPU
         losses, samples, norms = tf.unstack(summary[:, :count], 3)
+        losses = tf.where(tf.reduce_sum(samples) > 0, losses, np.nan)  # which has a step on no clip discarded
         has_loss = tf.math.is_finite(tf.reduce_sum(losses))
         finite = has_loss & tf.math.is_finite(norms[0])
         # The scale is not to blame for a loss that is itself not finite.

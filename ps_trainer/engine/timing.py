@@ -24,7 +24,7 @@ def batch_frames(task: Task, corpus: Corpus) -> np.typing.NDArray[np.int64]:
 def step_seconds(settings: Settings, task: Task, corpus: Corpus, hardware: Hardware) -> float:
     """For a batch of about the mean size on each device."""
     frames = batch_frames(task, corpus)
-    indices = task.plan(corpus, 0)[int(np.abs(frames - frames.mean()).argmin())]
+    indices = corpus.first_usable(task.plan(corpus, 0), int(np.abs(frames - frames.mean()).argmin()))
     parameters, one_device = Parameters(task.weight_specs, settings), hardware.model_copy(update={"devices": 1})
     buckets = Buckets(parameters)
 

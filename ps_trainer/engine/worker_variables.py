@@ -5,6 +5,8 @@ TensorFlow's experimental per-worker variables are not used, because they read s
 """
 
 import secrets
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -13,7 +15,7 @@ import tensorflow as tf
 class WorkerLocalVariable:
     """Make it inside the traced function. With a worker's full device name, the chief can also use it directly."""
 
-    def __init__(self, name: str, device: str, shape: tuple[int, ...], dtype: tf.DType = tf.float32) -> None:
+    def __init__(self, name: str, device: str, shape: tuple[int | None, ...], dtype: tf.DType = tf.float32) -> None:
         self.device, self._dtype = device, dtype
         with tf.device(device):
             self.handle = tf.raw_ops.VarHandleOp(dtype=dtype, shape=shape, shared_name=name)
@@ -33,6 +35,14 @@ class WorkerLocalVariable:
     def assign_add(self, value: Any) -> Any:
         with tf.device(self.device):
             return tf.raw_ops.AssignAddVariableOp(resource=self.handle, value=tf.cast(value, self._dtype))
+
+
+def resizable(device: str, shape: tuple[int | None, ...], dtype: tf.DType) -> Callable[[], WorkerLocalVariable]:
+    """A variable on a ps, with None for a length that changes. Call this inside each traced function that uses it.
+
+    A worker aborts if it is handed an ordinary variable of such a shape.
+    """
+    return partial(WorkerLocalVariable, new_name(), device, shape, dtype)
 
 
 def new_name() -> str:

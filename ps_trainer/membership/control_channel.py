@@ -1,7 +1,8 @@
 """How the chief talks to a ps or worker outside training.
 
 Each of those tasks holds string variables, reached through its TensorFlow port. It posts its status in one, and the
-chief posts heartbeats in another. In a third, the chief briefs a worker once on what only it can know.
+chief posts heartbeats in another. In a third, the chief briefs a worker once on what only it can know, and leaves
+its invitation on the first ps. A worker that wants to join leaves its address in a table there.
 """
 
 import json
@@ -14,13 +15,13 @@ import tensorflow as tf
 from pydantic import BaseModel, ConfigDict, Field
 
 from ps_trainer.cluster.hardware import Hardware
-from ps_trainer.cluster.spec import Role
+from ps_trainer.cluster.spec import Address, Role
 from ps_trainer.errors import StartAgain
 from ps_trainer.telemetry.cpu_load import Load
 
 THIS_PROCESS = secrets.token_hex(8)  # each role's process imports this module for itself
 _DEADLINE_MS = 4000
-_BRIEFING = "ps_trainer_Briefing"
+_BRIEFING, _CALLERS = "ps_trainer_Briefing", "ps_trainer_Callers"
 
 
 class PeerStatus(BaseModel):
@@ -39,6 +40,9 @@ class PeerStatus(BaseModel):
     step_seconds: float | None = None  # timed for --scheme auto
     multiplications_a_second: float | None = None  # timed instead, for --auto_size
     load: Load | None = None  # only a ps reports it
+    is_leaving: bool = False  # an unlisted worker that has had a stop signal
+    rows_left_out: dict[int, str] = {}  # a few of those that it found on first use, after the `rows_heard`
+    rows_heard: int = 0
     findings: list[dict[str, str]] = []  # for the doctor
 
 
@@ -49,6 +53,8 @@ class Heartbeat(BaseModel):
     time: float = 0.0  # it is only compared with the one before, so clocks need not agree
     stopping: bool = False  # the chief has had a stop signal, and is saving a checkpoint
     steps: int = 0  # the run's total
+    task: int = 0  # the receiver's index, which an unlisted worker learns here
+    rows_heard: int = 0  # of its `rows_left_out`
     exit_code: int | None = None
     reason: str = ""
 
@@ -74,6 +80,10 @@ class ControlChannel:
                 slot = tf.raw_ops.VarHandleOp(dtype=tf.string, shape=[], shared_name=name)
                 self._reads[kind] = tf.raw_ops.ReadVariableOp(resource=slot, dtype=tf.string)
                 self._writes[kind] = tf.raw_ops.AssignVariableOp(resource=slot, value=self._text)
+            callers = tf.raw_ops.MutableHashTableV2(key_dtype=tf.string, value_dtype=tf.int32, shared_name=_CALLERS)
+            self._call = tf.raw_ops.LookupTableInsertV2(table_handle=callers, keys=self._text[None], values=[0])
+            addresses, _ = tf.raw_ops.LookupTableExportV2(table_handle=callers, Tkeys=tf.string, Tvalues=tf.int32)
+            self._answer = addresses, tf.raw_ops.LookupTableRemoveV2(table_handle=callers, keys=addresses)
         # Without the filter, a server that knows of other tasks would wait for them all.
         config = tf.compat.v1.ConfigProto(operation_timeout_in_ms=_DEADLINE_MS, device_filters=[task])
         self._session = tf.compat.v1.Session(target, graph, config)
@@ -93,6 +103,12 @@ class ControlChannel:
     def read_briefing(self) -> dict[str, Any] | None:
         content = self._read(_BRIEFING, absent=b"")
         return json.loads(zlib.decompress(content)) if content else None
+
+    def leave_address(self, address: Address) -> None:
+        self._run(self._call, {self._text: str(address)})
+
+    def take_addresses(self) -> list[str]:
+        return [address.decode(errors="replace") for address in self._run(self._answer)[0]]
 
     def close(self) -> None:
         self._session.close()

@@ -34,11 +34,13 @@ def serve(
     prepare: Callable[[], PeerStatus],
     work_done: Callable[[int], str] | None = None,
     briefing: Future[dict[str, Any]] | None = None,
+    answer: Callable[[Heartbeat], dict[str, Any]] = lambda _: {},
 ) -> int:
     """Serves until the chief orders this task to exit, and returns the run's exit code.
 
     The server already answers while `prepare` runs, so that a slow start is not mistaken for a dead task.
     `work_done` turns the run's step count into a line for this task's log. `briefing` gets the chief's.
+    `answer` is shown the latest heartbeat several times a second, and returns more for this task's status.
     """
     address = cluster.addresses[role]
     server = _start_server(role, cluster, settings)
@@ -51,7 +53,7 @@ def serve(
         in_background(lambda: briefing.set_result(_await_briefing(ControlChannel(role, server.target))))
     log = _Log(chief, work_done)
     exit_order = _await_exit_order(
-        role, ControlChannel(role, server.target), preparation, log, settings.startup_timeout
+        role, ControlChannel(role, server.target), preparation, log, settings.startup_timeout, answer
     )
     if exit_order.asks_for_restart:
         raise StartAgain(exit_order.reason)
@@ -89,6 +91,7 @@ class _OwnServer:
     def __init__(self, channel: ControlChannel) -> None:
         self._channel, self._caller = channel, ThreadPoolExecutor(1)
         self._call: Future[Heartbeat] | None = None
+        self._posted: PeerStatus | None = None
 
     def exchange(self, status: PeerStatus) -> Heartbeat | None:
         """The chief's latest heartbeat, or None if the server has not answered yet."""
@@ -99,7 +102,9 @@ class _OwnServer:
         return None
 
     def _post_and_read(self, status: PeerStatus) -> Heartbeat:
-        self._channel.post(status)
+        if status != self._posted:
+            self._channel.post(status)
+            self._posted = status
         return self._channel.read_heartbeat()
 
 
@@ -120,7 +125,12 @@ class _Log:
 
 
 def _await_exit_order(
-    role: Role, channel: ControlChannel, preparation: Future[PeerStatus], log: _Log, timeout: float
+    role: Role,
+    channel: ControlChannel,
+    preparation: Future[PeerStatus],
+    log: _Log,
+    timeout: float,
+    answer: Callable[[Heartbeat], dict[str, Any]] = lambda _: {},
 ) -> Heartbeat:
     heartbeat, own_server, chief = Heartbeat(), _OwnServer(channel), log.chief
     silence = failed_for = reminded_after = stuck_for = 0.0
@@ -143,10 +153,10 @@ def _await_exit_order(
         began = time.monotonic()
         time.sleep(_POLL_SECONDS)
         identity = {"process": THIS_PROCESS, "chief": heartbeat.chief, "orphaned": silence > _ORPHANED_SECONDS}
-        answer = own_server.exchange(_status(role, preparation).model_copy(update=identity))
-        latest = answer or heartbeat  # a busy server is not a reason to leave
+        reply = own_server.exchange(_status(role, preparation).model_copy(update=identity | answer(heartbeat)))
+        latest = reply or heartbeat  # a busy server is not a reason to leave
         seconds = min(1.0, time.monotonic() - began)  # any longer, and this process was suspended
-        stuck_for = stuck_for + seconds if answer is None and heartbeat.chief and preparation.done() else 0.0
+        stuck_for = stuck_for + seconds if reply is None and heartbeat.chief and preparation.done() else 0.0
         if stuck_for > _STUCK_SECONDS:
             raise StartAgain("This task's TensorFlow server is stuck.")
         silence, failed_for = silence + seconds, failed_for + seconds if error else 0.0

@@ -4,10 +4,13 @@ import mmap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from threading import RLock
 from typing import Literal
 
 from pydantic import BaseModel
+
+from ps_trainer.cluster.spec import Address
 
 # An expected worker has come back, and waits for the cluster to regroup.
 WorkerState = Literal["present", "absent", "expected"]
@@ -17,6 +20,7 @@ _MOST_BYTES = 1 << 20
 
 class _History(BaseModel):
     states: dict[int, WorkerState] = {}
+    unlisted: dict[int, Address] = {}
     times_lost: dict[int, int] = {}
     worker_seconds: float = 0.0
     counted_at: float | None = None  # None until training starts
@@ -31,12 +35,18 @@ class WorkerHistory:
     @property
     def is_blank(self) -> bool:
         """Whether no chief of this command has gathered the workers yet."""
-        with self._updating() as history:
-            return not history.states
+        return not self._history.states
 
     def state_of(self, worker: int) -> WorkerState | None:
+        return self._history.states.get(worker)
+
+    def unlisted(self) -> dict[int, Address]:
+        """The workers that have joined, and where each was last."""
+        return dict(self._history.unlisted)
+
+    def note_unlisted(self, worker: int, address: Address) -> None:
         with self._updating() as history:
-            return history.states.get(worker)
+            history.unlisted[worker] = address
 
     def mark(self, worker: int, state: WorkerState) -> None:
         with self._updating() as history:
@@ -54,12 +64,17 @@ class WorkerHistory:
 
     def totals(self) -> tuple[float, dict[int, int]]:
         with self._updating() as history:
-            return history.worker_seconds, history.times_lost
+            return history.worker_seconds, dict(history.times_lost)
+
+    @cached_property
+    def _history(self) -> _History:
+        """Read once by each chief. The supervisor never reads it, and so passes on no copy."""
+        return _History.model_validate_json(self._memory[: self._memory.find(b"\0", 0)] or b"{}")
 
     @contextmanager
     def _updating(self) -> Iterator[_History]:
         with self._lock:
-            history = _History.model_validate_json(self._memory[: self._memory.find(b"\0", 0)] or b"{}")
+            history = self._history
             if history.counted_at is not None:
                 now, live = time.monotonic(), sum(state != "absent" for state in history.states.values())
                 history.worker_seconds += live * (now - history.counted_at)

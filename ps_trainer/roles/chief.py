@@ -14,12 +14,15 @@ from ps_trainer.artifacts.checkpoints import Checkpoints, ChosenWeights
 from ps_trainer.artifacts.clip_errors import keep_clip_errors
 from ps_trainer.artifacts.record import RunRecord
 from ps_trainer.artifacts.state import Arrays, Snapshot
-from ps_trainer.cluster.spec import CHIEF, Cluster
+from ps_trainer.cluster.invitation import Invitation
+from ps_trainer.cluster.spec import CHIEF, FIRST_PS, Cluster
 from ps_trainer.config.settings import Settings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.data.rows import Split
 from ps_trainer.engine.backend import Backend
+from ps_trainer.engine.feed import Terms
 from ps_trainer.engine.parameters import Parameters
+from ps_trainer.engine.shares import Shares
 from ps_trainer.engine.step import Stepper
 from ps_trainer.errors import StartAgain
 from ps_trainer.export.folder import provenance, weights_checksum
@@ -34,6 +37,7 @@ from ps_trainer.training.checkpointer import Checkpointer
 from ps_trainer.training.cluster_setup import ClusterSetup
 from ps_trainer.training.early_stopping import why_stalled
 from ps_trainer.training.finaliser import Finaliser, plan_export
+from ps_trainer.training.late_rows import LateRows
 from ps_trainer.training.loop import TrainingLoop
 from ps_trainer.training.memory_needs import check_host
 from ps_trainer.training.monitor import Monitor
@@ -58,7 +62,11 @@ def run_chief(cluster: Cluster | None, settings: Settings, worker_history: Worke
     ):
         warm_start = resolve_warm_start(settings, is_chief=True, exports=True)
         check_host(CHIEF, cluster, warm_start.settings, warm_start.task)
-        membership.brief(warm_start.briefing)
+        membership.peers.brief(warm_start.briefing)
+        if cluster and FIRST_PS in cluster.addresses:
+            membership.peers.invite(
+                Invitation.to(cluster, warm_start.settings, warm_start.state_from_a_file).model_dump()
+            )
         with closing(warm_start.task):
             Chief(warm_start, cluster, membership, record).run()
     return 0
@@ -76,7 +84,8 @@ class Chief:
         self._monitor = Monitor(warm_start.settings, record, membership)
         self._take_size(record.sized if warm_start.settings.auto_size else {})
         self._sets: dict[Split, Corpus] = {}
-        self._left_out: list[int] = []  # of the training set
+        self._terms = Terms()
+        self._late_rows: LateRows | None = None
         self._time_limit: TimeLimit | None = None
         self._on_dev: dict[str, Evaluation] = {}  # of the latest few weights, by their checksum
         self._dev_seconds = 0.0  # that the last of those took
@@ -101,6 +110,8 @@ class Chief:
         self._monitor.follow(training)
         with closing(training.snapshots(meanwhile=self._checkpointer.measure_start)) as snapshots:
             for snapshot in snapshots:
+                if self._late_rows:
+                    self._late_rows.record()
                 self._checkpointer.validate_and_save(snapshot)
                 if self._time_limit and not self._checkpointer.is_done and not stop_request.signal:
                     self._time_limit.rehearse(snapshot.weights, self._checkpointer.save_seconds, self._dev_seconds)
@@ -108,7 +119,10 @@ class Chief:
                 if self._checkpointer.has_stalled:
                     break
         if not self._checkpointer.is_done and not stop_request.signal:
-            raise StartAgain("Regrouping, to take in a worker.")
+            raise StartAgain(str(self._membership.why_regroup))
+        if self._late_rows:
+            self._membership.await_last_words()
+            self._late_rows.record()
         self._setup.end_training()
         self._monitor.end_training()
 
@@ -132,12 +146,16 @@ class Chief:
                 self._record.skipped += self._sets[split].skipped
 
     def _leave_out_shared_clips(self) -> None:
-        whole = self._sets["train"]
-        self._left_out = whole.shared_with(*(self._sets[split] for split in ("dev", "test") if split in self._sets))
-        self._record.clips_in_common = len(self._left_out)
-        self._trained_on = whole.without(self._left_out)
-        if self._left_out:
-            first, clips = whole.rows[self._left_out[0]], console.count(len(self._left_out), "clip")
+        whole, others = self._sets["train"], [self._sets[split] for split in ("dev", "test") if split in self._sets]
+        left_out = whole.shared_with(*others)
+        self._terms, self._trained_on = Terms(left_out), whole.without(left_out)
+        self._record.clips_in_common = len(left_out)
+        if whole.first_use and not whole.is_examined:
+            sounds = [sound for other in others for sound in other.sounds.view("<i8").tolist()]
+            self._terms = Terms(left_out, sounds)
+            self._late_rows = LateRows(whole.first_use, self._membership.peers.news.rows_left_out, self._record)
+        if left_out:
+            first, clips = whole.rows[left_out[0]], console.count(len(left_out), "clip")
             console.say(
                 f"Left out of training, for being in the dev or test set too: {clips}. "
                 f"The first is {first.audio} ({first.manifest}, line {first.line})"
@@ -166,9 +184,11 @@ class Chief:
         corpus = self._trained_on
         settings = self._setup.settle_scheme(backend, self._settings, self._task, corpus)
         batches = len(self._task.plan(corpus, 0))
-        stepper = Stepper(
-            settings, self._task, backend, batches, start.optimiser, self._left_out, start.weights, self._record.sized
+        terms, shares = (
+            self._terms._replace(sized=self._record.sized),
+            Shares(self._task, corpus, self._record.worker_count),
         )
+        stepper = Stepper(settings, self._task, backend, batches, start.optimiser, terms, start.weights, shares)
         began = time.monotonic()
         scheme = SCHEMES[settings.scheme](stepper, start)
         length = f"{console.count(settings.epochs, 'epoch')} of {console.count(batches, 'batch')}"
@@ -182,6 +202,7 @@ class Chief:
             f"Training {settings.model} ({stepper.parameters}) {self._setup.describe(backend)}: {length}, "
             f"learning rate {settings.learning_rate:g}"
         )
+        self._setup.invite()
         self._record.run_start(self._settings.model_dump(mode="json"), scheme.weights_on)
         stopwatch, set_rate = self._monitor.stopwatch, partial(self._set_rate, stepper)
         return TrainingLoop(stepper, self._task, corpus, scheme, self._membership, stopwatch, start.progress, set_rate)

@@ -21,7 +21,7 @@ from ps_trainer.artifacts.record import RunRecord
 from ps_trainer.cluster.key import cluster_key
 from ps_trainer.cluster.ports import check_port_is_free
 from ps_trainer.cluster.ranks import ResolvedCluster
-from ps_trainer.cluster.spec import CHIEF, Cluster, Role
+from ps_trainer.cluster.spec import CHIEF, Role
 from ps_trainer.config import checks
 from ps_trainer.config.settings import Settings
 from ps_trainer.errors import Failure, Interrupted, StartAgain, exit_code_of
@@ -94,7 +94,7 @@ class _Child:
             threading.Thread(target=die_with, args=(self._parent,), daemon=True).start()
             if resolved.share and role.job != "ps":
                 os.environ.update(resolved.share.variables(os.environ))
-            exit_code = _run_role(role, resolved.cluster, self._settings, self._worker_history)
+            exit_code = _run_role(role, resolved, self._settings, self._worker_history)
         except StartAgain as restart:
             console.say(str(restart) if role == CHIEF else f"Starting afresh. {restart}")
             exit_code = restart.exit_code
@@ -185,7 +185,8 @@ def _address_space_is_limited() -> bool:
     return sys.platform == "linux" and psutil.Process().rlimit(psutil.RLIMIT_AS)[0] != psutil.RLIM_INFINITY
 
 
-def _run_role(role: Role, cluster: Cluster | None, settings: Settings, worker_history: WorkerHistory) -> int:
+def _run_role(role: Role, resolved: ResolvedCluster, settings: Settings, worker_history: WorkerHistory) -> int:
+    cluster = resolved.cluster
     trains = role.job == "worker" or cluster is None
     gpus, fine_tunes = trains or (role == CHIEF and settings.chief_gpu), bool(settings.pretrained)
     start_tensorflow(gpus=gpus, keepalive=role == CHIEF, trains=trains, fine_tunes=fine_tunes)
@@ -199,4 +200,6 @@ def _run_role(role: Role, cluster: Cluster | None, settings: Settings, worker_hi
     from ps_trainer.roles.worker import run_worker
 
     assert cluster
-    return (run_ps if role.job == "ps" else run_worker)(role, cluster, settings)
+    if role.job == "ps":
+        return run_ps(role, cluster, settings)
+    return run_worker(role, cluster, settings, resolved.invitation)

@@ -8,12 +8,14 @@ import secrets
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ps_trainer.artifacts.state import Snapshot
+from ps_trainer.data.plan import Indices
 from ps_trainer.engine.backend import Backend
 from ps_trainer.engine.buckets import Bucket
 from ps_trainer.engine.graphs import (
@@ -29,6 +31,7 @@ from ps_trainer.engine.graphs import (
 )
 from ps_trainer.engine.model_state import ModelState
 from ps_trainer.engine.reports import read_report, report_loop, with_network, with_outcome
+from ps_trainer.engine.shares import deal_a_step
 from ps_trainer.engine.step import Gradient, Stepper
 from ps_trainer.engine.updates import UpdateRule
 from ps_trainer.engine.worker_variables import new_name
@@ -50,15 +53,13 @@ class AllReduce(SingleModel):
         copies = [ModelState.on_worker(rule, self._name, device) for device in devices]
         super().__init__(stepper, rule, copies[0])
         self.weights_on = devices
-        # Frozen weights are fetched now, because on a slow link that would outlast the patience with a step.
-        fetch_frozen = traced(lambda: stepper.frozen.on_each_device()[1])
         for rank, copy in enumerate(copies):
             copy.load(start)
-            backend.run_on(rank, fetch_frozen)
+            stepper.frozen.send_to(rank)  # now, since on a slow link that would outlast the patience with a step
         self._key = new_group_key()
         self._lanes, self._updates_a_call = ThreadPoolExecutor(backend.workers), LEAST_STEPS
         self._patience = max(_LEAST_PATIENCE_SECONDS, stepper.settings.startup_timeout)
-        self._closure = traced(self._train_updates, INTEGER, INTEGERS, NUMBERS, INTEGER)
+        self._closure = traced(self._train_updates, INTEGER, INTEGERS, NUMBERS, INTEGERS, INTEGER)
 
     def train(self, epoch: int, batches: range, pause: Callable[[], bool], report: Callable[[StepReport], None]) -> int:
         stepper = self._stepper
@@ -68,13 +69,22 @@ class AllReduce(SingleModel):
             updates = [numbers[first : first + abreast] for first in range(0, len(numbers), abreast)]
             rates = [stepper.schedule.joined_rate(epoch, each[0], len(each[:: stepper.devices])) for each in updates]
             began = time.monotonic()
-            steps = self._on_every_worker(np.int64(epoch), np.array(numbers), np.array(rates, np.float32))
+            dealt, later = self._dealt(epoch, updates), self._dealt(epoch, [range(left.start, left.start + abreast)])
+            steps = self._on_every_worker(np.int64(epoch), dealt, np.array(rates, np.float32), later)
             self._updates_a_call = steps_to_assign(len(updates), time.monotonic() - began)
             self.moved_bytes += len(updates) * 2 * (len(self._ranks) - 1) * 4 * stepper.parameters.trained_size
             for first in range(0, len(steps), abreast):
                 for step in noting_idle(_without_waiting(steps[first : first + abreast]), len(self._ranks)):
                     report(step)
         return left.start
+
+    def rehearse(self, worker: int) -> None:
+        """No worker comes later."""
+
+    def _dealt(self, epoch: int, updates: list[range]) -> Indices:
+        """Each update's batches, in the order of the workers that take them."""
+        deal = partial(deal_a_step, holder=self._stepper.shares.holder(epoch, self._ranks), workers=self._ranks)
+        return np.concatenate([hand for each in updates for hand in deal(each, devices=self._stepper.devices).values()])
 
     def _on_every_worker(self, *arguments: Any) -> list[StepReport]:
         calls = [
@@ -89,15 +99,18 @@ class AllReduce(SingleModel):
                 "others' ports. If a step can take that long, raise --startup_timeout."
             ) from None
 
-    def _train_updates(self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor, rank: tf.Tensor) -> tf.Tensor:
+    def _train_updates(
+        self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor, following: tf.Tensor, rank: tf.Tensor
+    ) -> tf.Tensor:
         stepper, copy = self._stepper, ModelState.on_worker(self.rule, self._name, self._stepper.device)
 
         def update(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            own = numbers[(index * len(self._ranks) + tf.cast(rank, tf.int32)) * stepper.devices :][: stepper.devices]
+            first = (index * len(self._ranks) + tf.cast(rank, tf.int32)) * stepper.devices
+            own = numbers[first:][: stepper.devices]
             # A worker with no batch left must still join the collectives. It repeats one, which counts for nothing.
             batches = tf.concat([own, numbers[-1:]], 0)[: tf.maximum(1, tf.size(own))]
             weights = [variable.read_value() for variable in copy.weights]
-            later = batches + len(self._ranks) * stepper.devices
+            later = tf.concat([numbers, following], 0)[first + len(self._ranks) * stepper.devices :][: stepper.devices]
             gradient = stepper.gradient(self._buckets, weights, epoch, batches, later)
             share, rate = tf.cast(tf.size(own) > 0, tf.float32), rates[index]
             with tf.device(stepper.device):

@@ -3,23 +3,23 @@
 A gradient is stale by the number of updates that the ps applied while it was computed: about one for each other worker.
 """
 
-import threading
+import math
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ps_trainer.artifacts.state import Snapshot
+from ps_trainer.engine.backend import Arguments, Outcome, then
 from ps_trainer.engine.graphs import INTEGER, INTEGERS, NUMBERS, copy_to, once_arrived, traced, when
 from ps_trainer.engine.model_state import ModelState, pull
 from ps_trainer.engine.reports import read_report, report_loop
 from ps_trainer.engine.step import Stepper
 from ps_trainer.engine.updates import UpdateRule
-from ps_trainer.schemes.assignments import Assignments
+from ps_trainer.schemes.assignments import Assignments, Take
 from ps_trainer.schemes.batch_queue import BatchQueue
-from ps_trainer.schemes.pace import own_limit
 from ps_trainer.schemes.single_model import SingleModel
 from ps_trainer.telemetry.steps import StepReport
 
@@ -44,33 +44,32 @@ class Async(SingleModel):
         # For each batch, the first epoch that has not trained it. A closure that is cut off runs again on another
         # worker, and a frozen worker may wake. The ps applies only the first gradient of a batch that reaches it.
         self._due_in = backend.zeros((stepper.batches,), tf.int64, 0)
-        self._assignments = Assignments(self._backend.workers, stepper.devices)
+        self._assignments = Assignments(backend.present, stepper.devices)
         self._closure = traced(self._train_assignment, INTEGER, INTEGERS, NUMBERS, INTEGERS)
 
     def train(self, epoch: int, batches: range, pause: Callable[[], bool], report: Callable[[StepReport], None]) -> int:
-        counting = threading.Lock()
+        def start(take: Take) -> Future[tuple[list[StepReport], float]]:
+            return then(self._backend.submit(self._closure, lambda worker: self._arguments(epoch, *take(worker))), read)
 
-        def run(numbers: list[int], most_steps: Any) -> list[StepReport]:
-            rates = np.array([self._stepper.schedule.rate(epoch, number) for number in numbers], np.float32)
-            arguments = (np.int64(epoch), np.array(numbers), rates, most_steps)
-            steps = read_report(self._backend.run(self._closure, *arguments))
-            with counting:
-                self._count_pulls_and_pushes(len(steps[:: self._stepper.devices]))
-            return steps
+        def read(outcome: Outcome) -> tuple[list[StepReport], float]:
+            return read_report(outcome.result), outcome.seconds
 
         queue = BatchQueue(batches, pause)
-        self._assignments.hand_out(queue, run, report)
+        self._assignments.hand_out(queue, partial(self._stepper.shares.holder, epoch), start, report)
+        self._count_pulls_and_pushes(math.ceil((queue.position - batches.start) / self._stepper.devices))
         return queue.position
 
-    def _train_assignment(
-        self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor, most_steps: tf.Tensor
-    ) -> tf.Tensor:
-        steps = tf.minimum(own_limit(most_steps), tf.size(numbers, tf.int64))
-        numbers = numbers[: steps * self._stepper.devices]
+    def rehearse(self, worker: int) -> None:
+        self._backend.run_on(worker, self._closure, *self._arguments(0, [], []))
 
+    def _arguments(self, epoch: int, numbers: list[int], later: list[int]) -> Arguments:
+        rates = np.array([self._stepper.schedule.rate(epoch, number) for number in numbers], np.float32)
+        return np.int64(epoch), np.array(numbers, np.int64), rates, np.array(later, np.int64)
+
+    def _train_assignment(self, epoch: tf.Tensor, numbers: tf.Tensor, rates: tf.Tensor, later: tf.Tensor) -> tf.Tensor:
         def step(first: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             end = first + self._stepper.devices
-            return end, self._step(epoch, numbers[first:end], numbers[end:], rates[first])
+            return end, self._step(epoch, numbers[first:end], tf.concat([numbers[end:], later], 0), rates[first])
 
         return report_loop(tf.size(numbers), step)
 

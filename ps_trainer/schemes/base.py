@@ -21,6 +21,9 @@ class Scheme(Protocol):
         Returns when the weights are at rest, giving the first batch that has not been trained.
         """
 
+    def rehearse(self, worker: int) -> None:
+        """Has a newcomer set up its graph and reach the ps, to no effect. The others would have to wait for that."""
+
     def weights(self) -> Arrays:
         """A copy of the trained weights."""
 

@@ -16,6 +16,9 @@ class BatchQueue:
     def __len__(self) -> int:
         return len(self._returned) + self._end - self.position
 
+    def has_more(self) -> bool:
+        return bool(self._returned) or (self.position < self._end and not self._pause())
+
     def take(self, count: int) -> list[int]:
         taken, self._returned = self._returned[:count], self._returned[count:]
         if not self._pause():

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from ps_trainer.cluster.spec import MOST_WORKERS
 from ps_trainer.engine.backend import Backend
 from ps_trainer.engine.buckets import Bucket, Buckets
 from ps_trainer.engine.graphs import IN_FLIGHT, in_turn, squared_norm, when
@@ -34,7 +35,9 @@ class GradientSums:
         self._dtype = tf.float64 if backend.workers > 2 else tf.float32
         self._totals = [backend.zeros((math.prod(each.shape) + 1,), self._dtype, each.shard) for each in buckets]
         # For each place, the first update that has not had it.
-        self._due_in = [backend.zeros((backend.workers,), tf.int64, bucket.shard) for bucket in buckets]
+        self._due_in = [
+            backend.zeros((max(backend.workers, MOST_WORKERS),), tf.int64, bucket.shard) for bucket in buckets
+        ]
         self._open_update = [backend.zeros((), tf.int64, shard) for shard in range(buckets.shards)]
 
     def push(self, gradient: Gradient, update: tf.Tensor, place: tf.Tensor) -> list[tf.Tensor]:

@@ -3,16 +3,11 @@
 import statistics
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-import tensorflow as tf
-
-from ps_trainer.engine.feed import this_worker
 from ps_trainer.telemetry.steps import StepReport
 
-NO_LIMIT = 2**62
 _SLOW = 2.5  # times the fastest worker's step. Batches of other lengths can explain less
 _LEAST_STEPS, _RECENT_STEPS = 5, 15
 # A worker that has been silent for longer than both is tried again if it was slow, and not counted on if it was fast.
@@ -34,9 +29,10 @@ class Paces:
             self._recent[step.worker].append(max(step.seconds, 1e-6))
             self._heard_at[step.worker] = time.monotonic()
 
-    def slow(self) -> dict[int, Slow]:
+    def slow(self, present: Iterable[int]) -> dict[int, Slow]:
         paces = {}
-        for worker, recent in self._recent.items():
+        for worker in filter(self._recent.__contains__, present):
+            recent = self._recent[worker]
             pace, silence = statistics.median(recent), time.monotonic() - self._heard_at[worker]
             if len(recent) >= _LEAST_STEPS and silence < max(_SILENT_SECONDS, _SILENT_STEPS * pace):
                 paces[worker] = pace
@@ -47,14 +43,3 @@ class Paces:
             for worker, pace in paces.items()
             if pace > _SLOW * fastest
         }
-
-
-def limits(slow: dict[int, Slow], limit: Callable[[Slow], int]) -> np.typing.NDArray[np.int64]:
-    """A closure's argument, for `own_limit`. The chief cannot choose which worker gets a closure."""
-    workers = range(max(slow, default=-1) + 1)
-    return np.array([limit(slow[worker]) if worker in slow else NO_LIMIT for worker in workers], np.int64)
-
-
-def own_limit(table: tf.Tensor) -> tf.Tensor:
-    """In a graph: the entry of the worker that runs it."""
-    return tf.concat([table[this_worker() :], np.array([NO_LIMIT])], 0)[0]

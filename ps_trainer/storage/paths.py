@@ -17,6 +17,8 @@ _PART_BYTES, _MOST_PARTS = 8 << 20, 10_000  # a request that fails is repeated w
 _UPLOAD_SECONDS, _SLOWEST_BYTES_PER_SECOND = 600, 32 << 10
 _OUTAGE_FIX = "Check the network, the endpoint and this machine's credentials"
 
+THREADS_FOR_A_BUCKET = 10  # which mostly wait, and as many as a client keeps connections
+
 # Each is called before an object is written or deleted, and raises if this process may not do that.
 write_guards: list[Callable[["ObjectPath"], None]] = []
 

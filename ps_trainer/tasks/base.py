@@ -85,6 +85,9 @@ class Task(Protocol):
     def corpus(self, split: Split, *, quiet: bool = False) -> Corpus:
         """Index a set, cache its features, and say what it holds."""
 
+    def shelves(self, corpus: Corpus) -> Indices | None:
+        """A number for each clip, if `plan` never mixes those in a batch. A worker mostly keeps to some of them."""
+
     def plan(self, corpus: Corpus, epoch: int) -> list[Indices]:
         """The epoch's batches. Every epoch has the same number."""
 
@@ -116,6 +119,11 @@ class Task(Protocol):
 
     def close(self) -> None:
         """Remove its temporary files."""
+
+
+def shelves_of(task: Task, corpus: Corpus) -> Indices | None:
+    """A task that follows the protocol without inheriting from it need not have the method."""
+    return task.shelves(corpus) if hasattr(task, "shelves") else None
 
 
 def initial_weights(specs: Mapping[str, WeightSpec], seed: int) -> Arrays:

@@ -9,21 +9,23 @@ from ps_trainer.config.settings import ExportFormat, Settings
 from ps_trainer.data.audio import Floats, Framing
 from ps_trainer.data.augmentation import AUGMENTERS, Augmenter, Draws, Stretch
 from ps_trainer.data.cache import FeatureCache
+from ps_trainer.data.cached_sets import CachedSets
 from ps_trainer.data.corpus import Corpus
-from ps_trainer.data.plan import Indices, frame_limit, training_batches
+from ps_trainer.data.plan import Indices, frame_limit, shelve, training_batches
 from ps_trainer.data.rows import Split
-from ps_trainer.data.sets import NAMES, Sets
+from ps_trainer.data.sets import NAMES
 from ps_trainer.errors import BadInput, Failure
 from ps_trainer.tasks.base import Task
 from ps_trainer.tasks.features import LOG_MEL, Frontend
 from ps_trainer.terminal import console
 
 
-class ClipTask(Sets, Task):
+class ClipTask(CachedSets, Task):
     frontend: Frontend = LOG_MEL
     score_names: Collection[str] = ("loss", "error")
     layers_from_last: Sequence[str] = ()
     calibrates = False
+    _shelved: tuple[Corpus, Indices | None] | None = None  # the last corpus that was asked for
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -46,15 +48,21 @@ class ClipTask(Sets, Task):
     def corpus(self, split: Split, *, quiet: bool = False) -> Corpus:
         if split == "train":
             _ = self.augmenter  # so that a mistake in --augment is reported before the long wait for the features
-        indexed = self.index(split, self._cache.measure, quiet=quiet)
+        indexed = self.index_and_cache(split, quiet=quiet)
         corpus = self.accept(split, indexed, quiet=quiet)
         if not quiet:
             console.say(f"{NAMES[split].capitalize()}: {indexed.contents()}{indexed.first_skipped()}")
         return corpus
 
+    def shelves(self, corpus: Corpus) -> Indices | None:
+        if self._shelved is None or self._shelved[0] is not corpus:
+            size = self.settings.train_batch_size
+            self._shelved = corpus, shelve(corpus.frames, corpus.groups, size, self._frame_limit(size))
+        return self._shelved[1]
+
     def plan(self, corpus: Corpus, epoch: int) -> list[Indices]:
-        size = self.settings.train_batch_size
-        return training_batches(corpus.frames, size, self.settings.random_seed, epoch, self._frame_limit(size))
+        size, seed = self.settings.train_batch_size, self.settings.random_seed
+        return training_batches(corpus.frames, size, seed, epoch, self._frame_limit(size), self.shelves(corpus))
 
     def clips(self, corpus: Corpus, indices: Indices, epoch: int | None) -> list[Floats]:
         """Each one's features. With an epoch, they are augmented."""
@@ -78,6 +86,9 @@ class ClipTask(Sets, Task):
         keys = [clips] if isinstance(clips, int) else [zlib.crc32(clips.astype("<i8").tobytes()), len(clips)]
         return Draws([self.settings.random_seed, epoch, *keys], epoch / max(1, self.settings.epochs - 1))
 
+    def share_cache_of(self, other: "ClipTask") -> None:
+        self._cache = other._cache
+
     @cached_property
     def _cache(self) -> FeatureCache:
         return FeatureCache(self.settings.cache_dir, self.frontend.for_cache(self.framing), self.settings.cache_limit)
@@ -92,6 +103,6 @@ class ClipTask(Sets, Task):
 
     def clip_features(self, corpus: Corpus, index: int) -> Floats:
         row = corpus.rows[index]
-        if len(frames := self._cache.normalised(row)) != corpus.frames[index]:
+        if len(frames := self._cache.normalised(row)) != corpus.frames[index] and corpus.is_examined:
             raise Failure(f"{row.audio} changed during the run. Run the same command again to resume.")
         return frames

@@ -11,6 +11,7 @@ from ps_trainer.errors import BadInput
 from ps_trainer.tasks import plugins
 from ps_trainer.tasks.asr.task import SpeechRecognition
 from ps_trainer.tasks.base import Task
+from ps_trainer.tasks.clip_task import ClipTask
 from ps_trainer.tasks.pretrained.ctc_task import Wav2Vec2Recognition
 from ps_trainer.tasks.pretrained.whisper_task import WhisperRecognition
 from ps_trainer.tasks.speaker.task import SpeakerVerification
@@ -48,3 +49,11 @@ def _factory(settings: Settings) -> Callable[..., Any]:
         if getattr(settings, name) != Settings.model_fields[name].default:
             raise BadInput(f"This --{name} is for a pretrained model. Name one with --pretrained, or leave it out.")
     return plugins.find("--task", settings.task, _TASKS)
+
+
+def resized_task(task: Task, settings: Settings) -> Task:
+    """The same task with the settings that --auto_size chose. Those leave its corpus and its features as they are."""
+    resized = create_task(settings, task.state())
+    if isinstance(task, ClipTask) and isinstance(resized, ClipTask):
+        resized.share_cache_of(task)
+    return resized

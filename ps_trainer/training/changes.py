@@ -26,9 +26,10 @@ def since(state: State, folder: Location, settings: Settings, corpus: CorpusIden
     pairs = {f"--{name}": (then.get(name, now), now) for name, now in training_settings(settings).items()}
     # The first release took the first rows for --limit_train, so the same files give another checksum.
     is_comparable = state.corpus or not settings.limit_train or then.get("limit_train") != settings.limit_train
-    if is_comparable and corpus_of(state).digest != corpus.digest:
+    if is_comparable and corpus_of(state).differs_from(corpus):
         pairs[_TRAINING_SET] = str(corpus_of(state)), str(corpus)
-    pairs["the number of dev and test clips left out of training"] = corpus_of(state).left_out, corpus.left_out
+    if corpus.is_examined:
+        pairs["the number of dev and test clips left out of training"] = corpus_of(state).left_out, corpus.left_out
     if state.history:
         pairs["the dev set"] = _checksum(state.deciding_dev_set), _checksum(dev)
     step = state.progress.steps

@@ -15,7 +15,7 @@ from ps_trainer.data.plan import frame_limit
 from ps_trainer.data.rows import Split
 from ps_trainer.engine.parameters import Parameters
 from ps_trainer.errors import Interrupted
-from ps_trainer.tasks.base import Evaluation
+from ps_trainer.tasks.base import Evaluation, shelves_of
 from ps_trainer.telemetry.scores import Scores, describe_parts, describe_scores
 from ps_trainer.terminal import console
 from ps_trainer.training import changes
@@ -72,9 +72,12 @@ class Checkpointer:
     def restore(self, whole: Corpus, train: Corpus, dev: Corpus | None) -> Snapshot:
         """Where training starts: the newest sound checkpoint, or new weights. `train` is what is used of `whole`."""
         settings = self._settings
-        self._corpus = CorpusIdentity(digest=whole.digest, clips=len(whole), left_out=len(whole) - len(train))
+        self._corpus = CorpusIdentity(
+            digest=whole.digest, clips=len(whole), left_out=len(whole) - len(train), is_examined=whole.is_examined
+        )
         self._plan = f"{train.digest}, batch size {settings.train_batch_size}, seed {settings.random_seed}"
         self._plan += f", {frame_limit(settings, settings.train_batch_size):g} frames"
+        self._plan += ", by shelves" * (shelves_of(self._task, train) is not None)
         self._dev = DevSet(dev.digest, lambda weights: self._evaluate(weights, "dev").scores) if dev else None
         self._probe = probe = Probe(settings, self._task, train)
         restored = self._checkpoints.restore(partial(probe.finds_diverged, self._corpus))
@@ -151,7 +154,7 @@ class Checkpointer:
             chooser.rescore()
         progress = state.progress.model_copy(deep=True)
         if progress.batch and state.plan != self._plan:
-            console.say(f"The corpus, batch size or seed has changed, so epoch {progress.epochs + 1} starts again")
+            console.say(f"The corpus or its plan of batches has changed, so epoch {progress.epochs + 1} starts again")
             progress.batch = 0
         record.progress = self._epoch_began = progress
         return snapshot._replace(progress=progress)

@@ -7,7 +7,7 @@ from typing import Any
 from ps_trainer.artifacts.record import RunRecord
 from ps_trainer.artifacts.state import SchemeChoice
 from ps_trainer.cluster.hardware import Hardware
-from ps_trainer.cluster.spec import CHIEF, Cluster
+from ps_trainer.cluster.spec import CHIEF, FIRST_PS, Cluster
 from ps_trainer.config.settings import SchemeSettings, Settings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.engine.backend import Backend, SingleProcessBackend, connect
@@ -53,7 +53,7 @@ class ClusterSetup:
             return SingleProcessBackend(self._hardware)
         if self._cluster.roles("ps") and self._settings.scheme == "allreduce":
             console.warn("allreduce uses no ps, so the ps tasks stand idle. They can be left out.")
-        return connect(self._cluster, self._settings.scheme, self._hardware, self._membership.workers_present)
+        return connect(self._cluster, self._settings.scheme, self._hardware, self._membership.note_failure)
 
     def size(self, corpus: Corpus, dev: Corpus | None) -> dict[str, Any]:
         """The settings that --auto_size chooses for a new run."""
@@ -86,6 +86,11 @@ class ClusterSetup:
         where = f"on {servers}{console.count(backend.workers, 'worker')}, {self._record.scheme}"
         return f"{where if self._cluster else 'in one process'}, on {backend.hardware}"
 
+    def invite(self) -> None:
+        """A cluster on loopback is closed to other machines."""
+        if self._cluster and not self._cluster.is_loopback and self._record.scheme != "allreduce":
+            console.say(f"To add a machine: ps-trainer join {self._cluster.addresses[FIRST_PS]} --train_files FILES")
+
     def end_training(self) -> None:
         if self._own_feed:
             self._own_feed.close()
@@ -105,8 +110,8 @@ class ClusterSetup:
         """Narrows the cluster to the tasks that are ready. Returns what the workers compute on."""
         self._monitor.activity = "waiting for the other tasks"
         self._record.worker_count = len(cluster.roles("worker"))
-        statuses = self._membership.gather(training_fingerprint(self._settings, self._task.state(), corpus))
-        self._cluster = cluster.only([CHIEF, *statuses])
+        fingerprint = training_fingerprint(self._settings, self._task.state(), corpus)
+        self._cluster, statuses = self._membership.gather(fingerprint)
         self._step_seconds = [status.step_seconds for status in statuses.values() if status.step_seconds]
         self._speeds = [speed for status in statuses.values() if (speed := status.multiplications_a_second)]
         assert self._membership.hardware
@@ -116,8 +121,8 @@ class ClusterSetup:
         for role, status in statuses.items():
             if status.hardware and status.hardware.devices > hardware.devices:
                 console.warn(
-                    f"{cluster.name(role)} uses {hardware.devices} of its {status.hardware.where}, as many as the "
-                    "other workers have. To use the rest, start more workers on its host."
+                    f"{self._cluster.name(role)} uses {hardware.devices} of its {status.hardware.where}, as many as "
+                    "the other workers have. To use the rest, start more workers on its host."
                 )
         return hardware
 

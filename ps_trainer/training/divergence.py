@@ -68,7 +68,7 @@ class Probe:
         loss = self._relative_loss(weights)
         is_early = state.progress.steps < _FIRST_STEPS
         may_overshoot = is_early and self._size_of(weights) < _GROWN * self._size_of(self._untrained())
-        return math.isinf(loss) or (loss > _BAD and not may_overshoot and corpus_of(state).digest == corpus.digest)
+        return math.isinf(loss) or (loss > _BAD and not may_overshoot and not corpus_of(state).differs_from(corpus))
 
     def _untrained(self) -> Arrays:
         return initial_weights(self._trained, self._settings.random_seed)
@@ -95,7 +95,7 @@ class Probe:
     def _batch(self) -> tuple[tf.Tensor, ...]:
         """Of middling size: the shortest clips are the likeliest to be mislabelled, and the longest are slow."""
         plan = sorted(self._task.plan(self._corpus, 0), key=lambda indices: int(self._corpus.frames[indices].sum()))
-        indices = plan[len(plan) // 2][: _SPEAKERS * self._settings.utterances_per_speaker]
+        indices = self._corpus.first_usable(plan, len(plan) // 2)[: _SPEAKERS * self._settings.utterances_per_speaker]
         if self._settings.task != "speaker":  # whose clips are cropped, and must come in whole groups
             indices = indices[: max(1, int(_MOST_SECONDS / self._corpus.seconds[indices].max()))]
         return tuple(map(tf.constant, self._task.collate(self._corpus, indices, 0)))

@@ -15,8 +15,10 @@ from ps_trainer.artifacts.arrays import SpooledArrays
 from ps_trainer.artifacts.state import Progress, Snapshot
 from ps_trainer.data.audio import Floats
 from ps_trainer.data.corpus import Corpus
+from ps_trainer.engine.backend import ParameterServerBackend
 from ps_trainer.engine.feed import feed_failure
 from ps_trainer.engine.step import Stepper
+from ps_trainer.membership.arrivals import Roster
 from ps_trainer.membership.membership import Membership
 from ps_trainer.processes import stop_request
 from ps_trainer.schemes.base import Scheme
@@ -29,7 +31,6 @@ from ps_trainer.training.time_limit import REHEARSALS, has_ended, seconds_used
 
 _POLL_SECONDS = 0.25
 _MOST_DISCARDED_IN_A_ROW = 25
-_SLOW_LINK_BYTES_A_SECOND = 10**7  # at which a restarted worker is given time to fetch the frozen weights
 
 
 class TrainingLoop:
@@ -57,7 +58,6 @@ class TrainingLoop:
         # One overflow discards a step on every worker, if they share an update or a loss scale.
         is_shared = self._settings.scheme in ("sync", "allreduce") or self._backend.hardware.precision == "float16"
         at_once = self._backend.workers if is_shared else 1
-        membership.rejoin_seconds += stepper.frozen.nbytes / _SLOW_LINK_BYTES_A_SECOND
         self.last_applied: dict[str, float] = {}
         self._abandoned, self._most_discarded = False, _MOST_DISCARDED_IN_A_ROW * stepper.devices * at_once
         self._saved_at = self._timed_at = time.monotonic()
@@ -71,6 +71,7 @@ class TrainingLoop:
         """
         self._membership.worker_history.start_counting(self.progress.live_worker_seconds, self.progress.times_lost)
         thread = threading.Thread(target=self._run, args=(self.progress,), daemon=True)
+        self._membership.admit_to(self._roster())
         thread.start()
         try:
             meanwhile()
@@ -80,6 +81,7 @@ class TrainingLoop:
                 self._chief_is_free.set()
         finally:
             self._abandoned = True
+            self._membership.admit_to(None)
             self._chief_is_free.set()
             self._stopwatch.stop()
 
@@ -96,6 +98,19 @@ class TrainingLoop:
         steps, share = self.progress.steps, self.schedule.share_of_time
         batches = min(self._settings.epoch_limit * self.batches, steps / share if share else math.inf)
         return batches / self._stepper.devices if 0 < batches < math.inf else None
+
+    def _roster(self) -> Roster | None:
+        if not isinstance(backend := self._backend, ParameterServerBackend):
+            return None
+        frozen = self._stepper.frozen
+
+        def rehearse(worker: int) -> None:
+            frozen.send_to(worker)
+            if scheme := getattr(self, "_scheme", None):  # which is gone once training has ended
+                scheme.rehearse(worker)
+
+        size = frozen.nbytes + 8 * self._stepper.parameters.trained_size
+        return Roster(backend.connect, rehearse, backend.start, backend.dismiss, size)
 
     def _next(self) -> Snapshot | None:
         while True:
@@ -121,7 +136,7 @@ class TrainingLoop:
             self._outbox.put(error)
 
     def _must_stop(self) -> bool:
-        return self._abandoned or self._membership.wants_to_regroup or stop_request.signal is not None
+        return self._abandoned or bool(self._membership.why_regroup or stop_request.signal)
 
     def _train_until_pause(self, progress: Progress) -> bool:
         """Returns whether anything was trained."""
@@ -186,7 +201,6 @@ class TrainingLoop:
             del array  # before the next one is read
 
     def _count(self, progress: Progress, first_epoch: int, step: StepReport) -> None:
-        self._membership.saw_step_from(step.worker)
         epoch, batch = divmod(first_epoch * self.batches + step.batch, self.batches)
         while progress.epochs < epoch:
             self._count_time_and_bytes(progress)

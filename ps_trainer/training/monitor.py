@@ -97,7 +97,7 @@ class Monitor:
         while not self._closed.wait(_TICK_SECONDS):
             self.stopwatch.note(self._membership.absent_workers(), self._membership.ps_loads())
             status = self._status()
-            self._membership.broadcast_steps(status.steps)
+            self._membership.peers.news.steps = status.steps
             with self._showing:
                 if self._is_training:
                     self._live.show(text.panel(status), text.log_lines(status))

@@ -16,7 +16,7 @@ from ps_trainer.storage.paths import Location
 from ps_trainer.tasks.asr.task import SpeechRecognition
 from ps_trainer.tasks.base import Task, initial_weights
 from ps_trainer.tasks.pretrained.fine_tuning import FineTuning
-from ps_trainer.tasks.registry import create_task
+from ps_trainer.tasks.registry import create_task, resized_task
 from ps_trainer.terminal import console
 from ps_trainer.training.pretrained_start import fetch_base, following
 from ps_trainer.training.resolution import resolve_settings, restore_task
@@ -30,12 +30,18 @@ class WarmStart(NamedTuple):
     def resized(self, values: dict[str, Any]) -> "WarmStart":
         """With the settings that --auto_size chose."""
         settings = self.settings.with_stored(values)
-        return WarmStart(settings, create_task(settings, self.task.state()), self.source) if values else self
+        return WarmStart(settings, resized_task(self.task, settings), self.source) if values else self
 
     @property
     def briefing(self) -> dict[str, Any]:
         """What a worker cannot find out for itself."""
         return self.task.base.as_state() if isinstance(self.task, FineTuning) else {}
+
+    @property
+    def state_from_a_file(self) -> dict[str, Any] | None:
+        """The task's, if a worker would need the alphabet's file or the checkpoint to make the same."""
+        is_restored = self.source and not self.settings.drop_source_layers
+        return self.task.state() if is_restored or self.settings.alphabet_config_path else None
 
     def first_snapshot(self) -> Snapshot:
         """Of a new run. DeepSpeech's state of Adam is taken too, if every layer is."""
@@ -56,11 +62,17 @@ class WarmStart(NamedTuple):
 
 
 def resolve_warm_start(
-    given: Settings, *, is_chief: bool, exports: bool = False, briefing: Callable[[], dict[str, Any]] = dict
+    given: Settings,
+    *,
+    is_chief: bool,
+    exports: bool = False,
+    briefing: Callable[[], dict[str, Any]] = dict,
+    state: dict[str, Any] | None = None,
 ) -> WarmStart:
     """The final settings and task of a training run, and the checkpoint of another run that it starts from, if any.
 
-    A worker calls `briefing` to wait for the chief's account of a pretrained model.
+    A worker calls `briefing` to wait for the chief's account of a pretrained model. One that joins may be given the
+    task's `state`.
     """
     source = _source(given, is_chief)
     if source:
@@ -75,7 +87,7 @@ def resolve_warm_start(
         if isinstance(task, SpeechRecognition):
             _check_it_can_spell(task, source.checkpoint.path)
     else:
-        task = create_task(settings, base.as_state() if base else None)
+        task = create_task(settings, state or (base.as_state() if base else None))
         if source and settings.drop_source_layers > (most := len(task.layers_from_last)):
             raise BadInput(f"--drop_source_layers can be at most {most} for this model. Lower it.")
     return WarmStart(settings, task, source)

@@ -71,7 +71,7 @@ class Lab:
             speech, epochs=100000, scheme=scheme, checkpoint_dir="run", dev_files=None, test_files=None
         )
         self._flags = [flag for flag in self._flags if flag.partition("=")[0] not in without]
-        self.commands = {}
+        self.commands, self.program = {}, PACED
 
     @property
     def tasks(self):
@@ -87,7 +87,7 @@ class Lab:
     def start(self, task, *flags, pace=0.1, bfloat16=False):
         """With proxy variables, which the cluster must ignore."""
         options = {
-            "program": [*self._hosts.get(task, ()), sys.executable, "-c", PACED],
+            "program": [*self._hosts.get(task, ()), sys.executable, "-c", self.program],
             "env": {"PACE": str(pace), "BFLOAT16": "1" * bfloat16, **PROXY},
         }
         self.commands[task] = self.processes.start_role(self.jobs, *task, *self._flags, *flags, **options)

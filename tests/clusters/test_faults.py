@@ -72,7 +72,7 @@ def test_a_worker_rejoins_while_another_is_still_down(new_lab, scheme):
     lab.start(worker(2))
     lab.await_event("worker_joined", worker(2), count=2)
     lab.await_training(1, 2)
-    assert times_lost(lab.finish()) == [1, 0, 1]
+    assert times_lost(lab.finish()) == [1, 0, 1] and not lab.events("regroup")
     assert [len(lab.events("worker_joined", worker(index))) for index in range(3)] == [1, 1, 2]
 
 

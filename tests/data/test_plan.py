@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ps_trainer.data.plan import training_batches
+from ps_trainer.data.plan import shelve, training_batches
 
 LENGTHS = np.random.default_rng(0).integers(30, 400, 1000)
 
@@ -50,3 +50,26 @@ def test_a_limit_in_frames_holds_and_leaves_every_epoch_as_many_batches(lengths,
         assert all(
             len(batch) == 1 or (len(batch) <= size and len(batch) * frames[batch].max() <= limit) for batch in batches
         )
+
+
+@given(st.integers(1500, 4000), st.integers(1, 24), st.sampled_from([np.inf, 2000]), st.booleans())
+def test_shelves_are_never_mixed_and_keep_all_else_that_a_plan_promises(clips, size, limit, is_grouped):
+    frames = np.random.default_rng(clips).integers(30, 400, clips)
+    groups = (1 + np.arange(clips) // 50) * is_grouped
+    shelves = shelve(frames, groups, size, limit)
+    first, second = (training_batches(frames, size, 1, epoch, limit, shelves) for epoch in (0, 1))
+    assert sorted(np.concatenate(first)) == list(range(clips)) and len(first) == len(second)
+    assert all(len(set(shelves[batch])) == 1 and len(batch) * frames[batch].max() <= limit for batch in first)
+    assert frames[first[0]].max() > 0.92 * frames.max()
+    if is_grouped:
+        assert len(set(zip(groups, shelves, strict=True))) == groups.max()
+    else:
+        assert len(first) == len(training_batches(frames, size, 1, 0, limit))
+
+
+def test_shelves_add_next_to_no_padding_and_a_small_set_has_none():
+    frames, groups = np.random.default_rng(0).lognormal(5, 0.4, 4000).astype(int), np.zeros(4000, np.int32)
+    plans = (training_batches(frames, 16, 1, 0, shelves=each) for each in (None, shelve(frames, groups, 16, np.inf)))
+    plain, shelved = (sum(len(batch) * frames[batch].max() for batch in each) for each in plans)
+    assert shelved < 1.01 * plain
+    assert shelve(frames[:1499], groups[:1499], 4, np.inf) is shelve(frames, groups, 100, np.inf) is None

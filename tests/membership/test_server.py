@@ -18,10 +18,11 @@ class Wedging:
         self.heartbeats, self.released = [Heartbeat(chief="a", time=1)], threading.Event()
 
     def post(self, _status):
-        if not self.heartbeats:
-            self.released.wait()
+        pass
 
     def read_heartbeat(self):
+        if not self.heartbeats:
+            self.released.wait()
         return self.heartbeats.pop()
 
 

@@ -60,7 +60,7 @@ def measure(gpu, backend, settings):
     Feed(task, corpus, worker=0, ahead=2)
     weights = initial_weights(task.weight_specs, settings.random_seed)
     scheme = SCHEMES[settings.scheme](
-        Stepper(settings, task, backend, LONG, {}, (), weights), Snapshot(weights, {}, Progress())
+        Stepper(settings, task, backend, LONG, {}, None, weights), Snapshot(weights, {}, Progress())
     )
 
     calls, reports = [], []

@@ -4,8 +4,9 @@ import tensorflow as tf
 
 from ps_trainer.artifacts.state import Progress, Snapshot
 from ps_trainer.cluster.hardware import Hardware
+from ps_trainer.data.corpus import Corpus
 from ps_trainer.engine.backend import SingleProcessBackend
-from ps_trainer.engine.feed import Feed
+from ps_trainer.engine.feed import Feed, Terms
 from ps_trainer.engine.step import Stepper
 from ps_trainer.schemes.asynchronous import Async
 from tests.corpora import BATCHES, TRAIN_CLIPS
@@ -33,7 +34,7 @@ def test_a_worker_plans_and_reads_without_the_clips_that_the_chief_leaves_out(sp
     plain.corpus = plain.corpus.without(left_out)
     plan, steps = plain.task.plan(plain.corpus, 0), []
     backend = SingleProcessBackend(Hardware(kind="CPU", devices=1, precision="float32"))
-    stepper = Stepper(plain.settings, plain.task, backend, len(plan), {}, left_out=left_out)
+    stepper = Stepper(plain.settings, plain.task, backend, len(plan), {}, Terms(left_out))
     scheme = Async(stepper, Snapshot(plain.start, {}, Progress()))
     scheme.train(0, range(len(plan)), lambda: False, steps.append)
     assert sum(step.samples for step in steps) == TRAIN_CLIPS - len(left_out)
@@ -56,3 +57,20 @@ def test_a_gradient_that_overflows_on_its_way_back_takes_its_finite_buckets_with
     np.testing.assert_equal(run.weights(), run.start)
     run.scheme.train(1, range(BATCHES), iter([False, True]).__next__, lambda _: None)
     assert_close(run.applied_gradient(), run.gradient(run.start, np.concatenate(run.plan[:2])), 1e-4)
+
+
+@pytest.mark.parametrize("scheme", ["async", "sync", "local"])
+def test_a_newcomers_rehearsal_changes_nothing(speech, scheme):
+    rehearsed, plain = (Run(speech, scheme=scheme, shards=1, local_steps=1) for _ in range(2))
+    rehearsed.scheme.rehearse(0)
+    assert sorted(step.batch for step in rehearsed.train(first=BATCHES - 3)) == list(range(BATCHES - 3, BATCHES))
+    plain.train(first=BATCHES - 3)
+    assert_close(rehearsed.weights(), plain.weights(), 1e-5)
+
+
+@pytest.mark.parametrize("scheme", ["async", "sync", "local", "allreduce"])
+def test_a_batch_with_no_usable_clip_is_counted_and_trains_nothing(speech, scheme, monkeypatch):
+    run = Run(speech, scheme=scheme, local_bits=32)
+    monkeypatch.setattr(Corpus, "usable", lambda _, indices: np.setdiff1d(indices, run.plan[-1]))
+    assert [(step.samples, step.applied) for step in run.train(first=BATCHES - 1)] == [(0, False)]
+    np.testing.assert_equal(run.weights(), run.start)

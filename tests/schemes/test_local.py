@@ -20,6 +20,7 @@ from ps_trainer.schemes.local.outer import OuterStore
 from ps_trainer.schemes.local.rounds import longest_round, round_batches
 from ps_trainer.schemes.local.scheme import Local
 from ps_trainer.schemes.local.tuning import RoundTuning, round_growth
+from ps_trainer.schemes.local.turns import ENDED, TRAINING, Posted, Turn, Turns
 from ps_trainer.tasks.layers import filled
 from ps_trainer.telemetry.steps import StepReport
 from tests.corpora import BATCHES
@@ -103,7 +104,7 @@ def test_a_worker_trains_while_its_pull_and_its_push_are_held_up(speech, monkeyp
     push, last_change = OuterStore.push, OuterStore.last_change
     monkeypatch.setattr(OuterStore, "push", lambda store, *values: push(store, *values[:-1], held_up(values[-1])))
     monkeypatch.setattr(OuterStore, "last_change", lambda *arguments: held_up(last_change(*arguments)))
-    monkeypatch.setattr(Local, "_apply_differences", lambda scheme: scheme._turns_drawn.assign(0))
+    monkeypatch.setattr(Local, "_apply_differences", lambda _: None)
     run = Run(speech, scheme="local", local_steps=4, shards=1)
     fetch = run.feed.fetch
     run.feed.fetch = lambda epoch, upcoming: fetched[upcoming[0]].set() or fetch(epoch, upcoming)
@@ -256,3 +257,19 @@ def test_the_moments_take_a_small_share_of_the_traffic_and_are_fresh_at_a_stop(s
         before = run.scheme.moved_bytes
         updates.append((run.optimiser()["updates"] / BATCHES, run.scheme.moved_bytes > before))
     assert updates == [(1, True), (1, False), (1, False), (4, True)]
+
+
+def test_a_worker_claims_its_own_turns_until_it_is_a_wave_ahead_and_none_is_given_twice():
+    turns = Turns(SingleProcessBackend(Hardware(kind="CPU", devices=1, precision="float32")))
+    batches = np.stack([np.arange(10, 20), np.arange(10) / 8], 1)
+    turns.post(7, posted := Posted.of([0, 2, 4, 6, 8, 9, 10], [0, 10, 10], batches, 2))
+
+    def claim(slot, round_number=7, most_claims=99):
+        turn = Turn.unpacked(turns.claim(tf.constant([round_number, slot, most_claims], tf.int64), 1))
+        return None if turn.phase == ENDED else [each.numpy().tolist() for each in turn[1:]]
+
+    assert posted.first_turn(1, 1).tolist() == [TRAINING, 2, 12, 13, 2 / 8, 3 / 8, 16]
+    assert claim(0, round_number=6) is claim(0, most_claims=1) is None
+    assert claim(1) == [[16, 17], [6 / 8, 7 / 8], [19]]
+    assert [claim(slot)[0] for slot in (1, 0, 0)] == [[14, 15], [18], [19]]
+    assert claim(1) is None

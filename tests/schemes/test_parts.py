@@ -1,20 +1,21 @@
 import itertools
 import threading
 import time
-from unittest import mock
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ps_trainer.config.settings import Settings
-from ps_trainer.engine.backend import fetch
+from ps_trainer.engine.backend import SingleProcessBackend, then
 from ps_trainer.engine.feed import Feed
+from ps_trainer.engine.shares import Shares
 from ps_trainer.optim.schedule import Schedule
 from ps_trainer.schemes.assignments import Assignments
 from ps_trainer.schemes.batch_queue import BatchQueue
-from ps_trainer.schemes.pace import NO_LIMIT, Paces, limits
+from ps_trainer.schemes.pace import Paces, Slow
 from ps_trainer.telemetry.steps import StepReport
 
 
@@ -22,11 +23,21 @@ def steps_of(batches, worker=0, seconds=1.0):
     return [StepReport(batch, worker, 1, 0.0, True, seconds, 0) for batch in batches]
 
 
+def hand_out(workers, devices, queue, run, report):
+    backend = SingleProcessBackend(None)
+    backend.workers, backend.run = workers, lambda _, batches, _later: run(batches)
+
+    def start(take):
+        return then(backend.submit(None, take), lambda outcome: outcome[1:])
+
+    Assignments(backend.present, devices).hand_out(queue, partial(Shares().holder, 0), start, report)
+
+
 @given(st.integers(1, 6), st.integers(1, 3), st.integers(0, 60), st.integers(0, 60), st.integers(0, 40))
 def test_what_is_handed_out_before_a_pause_is_an_unbroken_run_of_batches(workers, devices, first, count, pause_after):
     done, asked = [], itertools.count()
     queue = BatchQueue(range(first, first + count), lambda: next(asked) >= pause_after)
-    Assignments(workers, devices).hand_out(queue, lambda batches, _: steps_of(batches), done.append)
+    hand_out(workers, devices, queue, steps_of, done.append)
     assert sorted(step.batch for step in done) == list(range(first, queue.position))
     assert not queue or (next(asked) > pause_after and len(done) % devices == 0)
 
@@ -34,34 +45,37 @@ def test_what_is_handed_out_before_a_pause_is_an_unbroken_run_of_batches(workers
 def test_a_stalled_worker_does_not_hold_back_the_others():
     done, rest_done = [], threading.Event()
 
-    def run(batches, _limits):
+    def run(batches):
         if 0 in batches:
             assert rest_done.wait(60)
         elif 49 in batches:
             rest_done.set()
         return steps_of(batches)
 
-    Assignments(2, 1).hand_out(BatchQueue(range(50), lambda: False), run, done.append)
+    hand_out(2, 1, BatchQueue(range(50), lambda: False), run, done.append)
     assert sorted(step.batch for step in done) == list(range(50))
 
 
 def test_a_slow_worker_trains_a_part_of_each_assignment_and_none_of_the_last_batches():
-    assignments = Assignments(2, 1)
-    assignments._paces.note(steps_of(range(5)) + steps_of(range(5), worker=1, seconds=5))
-    assert [assignments._take(BatchQueue(range(left), lambda: False), 10)[1][1] for left in (90, 5, 4)] == [2, 1, 0]
+    def taken(left):
+        assignments = Assignments(lambda: (0, 1), 1)
+        assignments._steps[1], assignments._slow = 10, {1: Slow(5, 4)}
+        return assignments._take(BatchQueue(range(left), lambda: False), partial(Shares().holder, 0), 1)[0]
+
+    assert [taken(left) for left in (90, 5, 4)] == [[1, 3, 5, 7, 9, 11], [1], []]
 
 
 def test_a_worker_is_slow_only_after_several_steps_and_is_tried_again_after_a_while(monkeypatch):
     paces = Paces()
     paces.note([*steps_of(range(5), 0), *steps_of(range(5), 1, 2.0), *steps_of(range(4), 3, 5.0)])
-    assert not paces.slow()
+    assert not paces.slow(range(4))
     paces.note(steps_of([4], 3, 5.0))
-    assert paces.slow() == {3: (5, 6)}
-    assert limits(paces.slow(), lambda slow: slow.lead).tolist() == [NO_LIMIT, NO_LIMIT, NO_LIMIT, 6]
+    assert paces.slow(range(4)) == {3: (5, 6)}
+    assert not paces.slow([3])
     later = time.monotonic() + 251
     monkeypatch.setattr(time, "monotonic", lambda: later)
     paces.note(steps_of([5], 0))
-    assert not paces.slow()
+    assert not paces.slow(range(4))
 
 
 def test_the_feed_reads_ahead_and_reads_nothing_twice():
@@ -69,18 +83,18 @@ def test_the_feed_reads_ahead_and_reads_nothing_twice():
         read, all_read = [], threading.Event()
 
         def plan(self, corpus, epoch):
-            return [3 * epoch + number for number in range(3)]
+            return [[3 * epoch + number] for number in range(3)]
 
         def collate(self, corpus, clips, epoch):
-            self.read.append(clips)
-            if clips == 2:
+            self.read += clips
+            if clips == [2]:
                 self.all_read.set()
-            return clips
+            return clips[0]
 
-    feed = Feed(Task(), None, worker=0, ahead=2)
-    assert feed.fetch(0, [0, 1, 2]) == 0
+    feed = Feed(Task(), SimpleNamespace(usable=list), worker=0, ahead=2)
+    assert feed.fetch(0, [0, 1, 2]) == (True, 0)
     assert Task.all_read.wait(60)
-    assert [feed.fetch(*request) for request in [(0, [1, 2]), (0, [2]), (1, [0]), (0, [4])]] == [1, 2, 3, 4]
+    assert [feed.fetch(*request)[1] for request in [(0, [1, 2]), (0, [2]), (1, [0]), (0, [4])]] == [1, 2, 3, 4]
     assert Task.read[:5] == [0, 1, 2, 3, 4]
 
 
@@ -105,10 +119,3 @@ def test_under_a_time_limit_the_clock_drives_the_schedule_unless_the_epochs_are_
     schedule = Schedule(settings, 10)
     schedule.clock = lambda: (spent, 100 - spent)
     assert schedule.rate(0, 9) == pytest.approx(rate)
-
-
-def test_a_result_that_died_with_its_worker_is_awaited_again_but_a_closures_error_is_final():
-    lost, final = (tf.errors.UnavailableError(None, None, "connection refused [Op:Identity]") for _ in range(2))
-    assert fetch(mock.Mock(fetch=mock.Mock(side_effect=[lost, 7]))) == 7
-    with pytest.raises(tf.errors.UnavailableError):
-        fetch(mock.Mock(fetch=mock.Mock(side_effect=[final, final, 7])))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from ps_trainer.data.annotations.document import Annotation, Document, Tier, lines_of
 from ps_trainer.data.timed_text import Transcript
 from ps_trainer.errors import BadInput
+from ps_trainer.files import note_read
 from ps_trainer.storage.paths import Location
 
 _TOKEN = re.compile(
@@ -47,6 +48,7 @@ class _Tokens:
 
 
 def read(path: Location) -> Document:
+    note_read(path)
     with path.open("rb") as file:
         if file.read(12) == b"ooBinaryFile":
             raise BadInput(f"{path} is in Praat's binary format. Save it from Praat as a text file.")

@@ -4,6 +4,7 @@ The weights only ever change by a compressed message, which the ps keeps until t
 previous weights can therefore catch up exactly for the price of that message.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -11,7 +12,8 @@ import tensorflow as tf
 from ps_trainer.data.audio import Floats
 from ps_trainer.engine.backend import Backend
 from ps_trainer.engine.buckets import Bucket, Buckets
-from ps_trainer.engine.graphs import copy_to, in_turn, once_arrived
+from ps_trainer.engine.graphs import INTEGER, copy_to, in_turn, once_arrived, traced
+from ps_trainer.engine.worker_variables import WorkerLocalVariable, resizable
 from ps_trainer.schemes.local.codec import Codec
 
 
@@ -21,7 +23,7 @@ class _Stored(NamedTuple):
     weights: tf.Variable
     velocity: tf.Variable
     remainder: tf.Variable
-    slots: tf.Variable  # a message from each worker
+    slots: Callable[[], WorkerLocalVariable]  # a message from each worker
     change: tf.Variable
     rounds: tf.Variable  # that have been applied
     codec: Codec
@@ -29,18 +31,32 @@ class _Stored(NamedTuple):
 
 class OuterStore:
     def __init__(self, backend: Backend, buckets: Buckets, bits: int) -> None:
-        self._buckets, self._stored = buckets, []
+        self._buckets, self._stored, self._slots = buckets, [], 0
         for bucket in buckets:
             codec = Codec(bucket.shape, bits)
             floats = [(bucket.shape, tf.float32)] * 3
-            others = [((backend.workers, *codec.shape), tf.uint8), (codec.shape, tf.uint8), ((), tf.int64)]
-            weights, velocity, remainder, slots, change, rounds = (
+            others = [(codec.shape, tf.uint8), ((), tf.int64)]
+            weights, velocity, remainder, change, rounds = (
                 backend.zeros(shape, dtype, bucket.shard) for shape, dtype in (*floats, *others)
             )
+            slots = resizable(rounds.device, (None, *codec.shape), tf.uint8)
             self._stored.append(_Stored(weights, velocity, remainder, slots, change, rounds, codec))
         self.weights = [stored.weights for stored in self._stored]
         self.weight_bytes = 4 * buckets.parameters.trained_size
         self.message_bytes = sum(stored.codec.nbytes for stored in self._stored)
+        self._blank_slots = traced(self._blank, INTEGER)
+        self.make_slots(backend.workers)
+
+    def make_slots(self, count: int) -> None:
+        """Between rounds."""
+        if count != self._slots:
+            self._slots = count
+            self._blank_slots(tf.constant(count, tf.int64))
+
+    def _blank(self, count: tf.Tensor) -> None:
+        for stored in self._stored:
+            with tf.device(stored.rounds.device):  # so that the zeros do not cross the network
+                stored.slots().assign(tf.zeros([count, *stored.codec.shape], tf.uint8))
 
     def load(self, bucket: Bucket, weights: Floats, velocity: Floats | None) -> None:
         self._stored[bucket.number].weights.assign(weights)
@@ -54,11 +70,11 @@ class OuterStore:
         """
         stored = self._stored[bucket.number]
         message, remainder = stored.codec.encode(difference)
-        message = copy_to(stored.slots.device, message)
-        with tf.device(stored.slots.device):
+        message = copy_to(stored.rounds.device, message)
+        with tf.device(stored.rounds.device):
             rows = tf.cast(once_arrived([message], stored.rounds.read_value) == round_number, tf.int32)
             written = {"indices": slot[None][:rows], "updates": message[None][:rows]}
-            tf.raw_ops.ResourceScatterUpdate(resource=stored.slots.handle, **written)
+            tf.raw_ops.ResourceScatterUpdate(resource=stored.slots().handle, **written)
         return remainder
 
     def apply(self, momentum: float) -> None:
@@ -66,13 +82,19 @@ class OuterStore:
 
         def step(bucket: Bucket) -> tf.Tensor:
             stored = self._stored[bucket.number]
-            codec = stored.codec
+            codec, variable = stored.codec, stored.slots()
             with tf.device(stored.weights.device):
                 with tf.control_dependencies([stored.rounds.assign_add(1, read_value=False)]):
-                    total = tf.add_n([codec.decode(message) for message in tf.unstack(stored.slots.read_value())])
+                    slots = variable.read_value()
+                _, total = tf.while_loop(
+                    lambda slot, _: slot < tf.shape(slots)[0],
+                    lambda slot, total: (slot + 1, total + codec.decode(slots[slot])),
+                    (1, codec.decode(slots[0])),
+                    parallel_iterations=1,
+                )
                 velocity = momentum * stored.velocity + total
                 change, remainder = codec.encode(total + momentum * velocity + stored.remainder)
-                stored.slots.assign(tf.zeros(stored.slots.shape, tf.uint8))  # for a lost worker's
+                variable.assign(tf.zeros_like(slots))  # for a lost worker's
                 stored.velocity.assign(velocity)
                 stored.remainder.assign(remainder)
                 stored.change.assign(change)

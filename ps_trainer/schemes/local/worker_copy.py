@@ -13,7 +13,8 @@ from ps_trainer.engine.worker_variables import WorkerLocalVariable
 from ps_trainer.schemes.local.outer import OuterStore
 from ps_trainer.schemes.local.shared_scales import SharedScales
 
-_NO_ROUND = -2  # too long ago to catch up from, even in round 0
+REHEARSAL = -3  # the number of a round that counts for nothing
+_NO_ROUND = -9  # too long ago to catch up from, even in a rehearsal
 
 
 class WorkerCopy:

@@ -44,6 +44,9 @@ class SpeakerVerification(AudioTask, speakers.SpeakerSets):
         self.layers_from_last = getattr(self.encoder, "layers_from_last", ())
         self._threshold: float | None = None
 
+    def shelves(self, corpus: Corpus) -> None:
+        """Any speakers may meet in a batch."""
+
     def plan(self, corpus: Corpus, epoch: int) -> list[Indices]:
         settings = self.settings
         shape = settings.train_batch_size, settings.utterances_per_speaker
@@ -137,7 +140,7 @@ class SpeakerVerification(AudioTask, speakers.SpeakerSets):
         if isinstance(corpus, speakers.SetWithTrials):
             return scoring.equal_errors(scoring.listed_pairs(embeddings, corpus.trials))
         return scoring.equal_errors(
-            scoring.all_pairs(embeddings, speakers.speaker_ids(corpus.rows + corpus.without_audio))
+            scoring.all_pairs(embeddings, speakers.speaker_ids([*corpus.rows, *corpus.without_audio]))
         )
 
     def _set_loss(self, weights: Arrays, corpus: Corpus, embeddings: Floats) -> float | None:
