@@ -36,29 +36,33 @@ class Ordeal:
     def run(self, most_faults: int) -> None:
         """Raises on a hang, an unexplained end, an orphan or a lost checkpoint."""
         roles = self._roles
-        self._await_checkpoint()
+        self.await_checkpoint()
         while len(self.dealt) < most_faults and not self._is_over():
-            self._deal(self._chance.choice(roles.all), self._chance.choice(KINDS))
-            self._pass(self._chance.uniform(0, 4))
+            self.deal(self._chance.choice(roles.all), self._chance.choice(KINDS))
+            self.wait(self._chance.uniform(0, 4))
             if self._chance.random() < 0.5:  # the other half fall while the cluster is still recovering
-                self._await_checkpoint()
+                self.await_checkpoint()
                 while len(roles.events("epoch_end")) < int(EPOCHS_A_FAULT * len(self.dealt)) and not self._is_over():
-                    self._await_checkpoint()
+                    self.await_checkpoint()
         while not self._is_over():
-            self._await_checkpoint()
+            self.await_checkpoint()
         for role, command in roles.commands.items():
             if command.poll() is None and role != CHIEF:  # it came back too late to be dismissed
                 command.terminate()
             command.wait(HANG_SECONDS)
         time.sleep(1)
         self._require(not roles.processes(), "A process was left behind")
+        self.check_the_record()
+
+    def check_the_record(self) -> None:
+        roles = self._roles
         self._require("Traceback" not in roles.logs(), "A role printed a traceback")
         saved = 0
         for event in map(json.loads, (roles.folder / "run/events.jsonl").read_text().splitlines()):
             self._require(event["event"] != "run_start" or event["step"] >= saved, f"Step {saved} was lost")
             saved = event["step"] if event["event"] == "checkpoint" else saved
 
-    def _deal(self, role: Role, kind: str) -> None:
+    def deal(self, role: Role, kind: str) -> None:
         roles, seconds = self._roles, self._chance.uniform(0, 15 if kind == "frozen" else 5)
         if roles.commands[role].poll() is not None or not (process := roles.tensorflow_process(role)):
             return
@@ -82,7 +86,7 @@ class Ordeal:
     def _is_over(self) -> bool:
         return self._roles.commands[CHIEF].poll() == 0
 
-    def _pass(self, seconds: float) -> None:
+    def wait(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not self._is_over():
             for role, command in self._roles.commands.items():
@@ -93,11 +97,11 @@ class Ordeal:
                         self._roles.start(role)
             time.sleep(0.1)
 
-    def _await_checkpoint(self) -> None:
+    def await_checkpoint(self) -> None:
         count, deadline = len(self._roles.events("checkpoint")), time.monotonic() + HANG_SECONDS
         while len(self._roles.events("checkpoint")) == count and not self._is_over():
             self._require(time.monotonic() < deadline, "The run hangs")
-            self._pass(0.3)
+            self.wait(0.3)
 
     def _require(self, condition: object, otherwise: str) -> None:
         if not condition:

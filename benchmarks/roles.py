@@ -35,6 +35,7 @@ class Roles:
         self.all = [CHIEF, Role("ps"), *self.workers]
         addresses = (Address("127.0.0.1", port) for port in free_ports(len(self.all)))
         self._cluster = Cluster(dict(zip(self.all, addresses, strict=True)))
+        self._words: dict[Role, list[str]] = {}
         self.commands: dict[Role, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -49,11 +50,16 @@ class Roles:
         for command in self.commands.values():
             command.wait()
 
+    def join(self, role: Role, flags: Sequence[object]) -> None:
+        """A worker that the cluster does not list. `start` starts it again."""
+        self._words[role] = ["join", str(self._cluster.addresses[Role("ps")]), *map(str, flags)]
+        self.start(role)
+
     def start(self, role: Role) -> None:
         variables = {"TF_CONFIG": self._cluster.tf_config(role), _MARK: str(self.folder)}
         with (self.folder / f"{role}.log").open("ab") as log:
             self.commands[role] = subprocess.Popen(
-                [*self._program(role), "train", *self._flags],
+                [*self._program(role), *self._words.get(role, ["train", *self._flags])],
                 env={**os.environ, **variables},
                 stdout=log,
                 stderr=log,
@@ -80,13 +86,17 @@ class Roles:
     def logs(self) -> str:
         return "\n".join(f"## {path.stem}\n{path.read_text()}" for path in sorted(self.folder.glob("*.log")))
 
-    def await_epoch(self, epoch: int) -> Any:
-        deadline = time.monotonic() + HANG_SECONDS * epoch
-        while not (ends := self.events("epoch_end")[epoch - 1 :]):
+    def await_that(self, condition: Callable[[], Any], what: str, seconds: float = HANG_SECONDS) -> Any:
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
             if time.monotonic() > deadline or self.commands[CHIEF].poll() is not None:
-                raise RuntimeError(f"Epoch {epoch} did not end.\n{self.logs()}")
+                raise RuntimeError(f"{what} did not come.\n{self.logs()}")
             time.sleep(0.2)
-        return ends[0]
+        return result
+
+    def await_epoch(self, epoch: int) -> Any:
+        what = f"The end of epoch {epoch}"
+        return self.await_that(lambda: self.events("epoch_end")[epoch - 1 :], what, HANG_SECONDS * epoch)[0]
 
     def stop(self) -> Any:
         """Returns the run's summary."""

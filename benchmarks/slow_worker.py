@@ -3,41 +3,24 @@
 Two cores cannot hold four machines, so a tiny model's step also sleeps, as it would while it waited for a GPU.
 """
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import harness
+import paced
 from roles import Roles
 
 STEP_SECONDS, TIMES_SLOWER, EPOCHS = 0.2, 5, 5
-SLEEPING = """
-import sys, time
-from ps_trainer.roles import supervisor
-run_role = supervisor._run_role
-
-def sleeping(*arguments):
-    supervisor.start_tensorflow()
-    from ps_trainer.engine.feed import Feed
-    fetch = Feed.fetch
-    Feed.fetch = lambda *request: time.sleep(float(sys.argv[1])) or fetch(*request)
-    return run_role(*arguments)
-
-supervisor._run_role = sleeping
-from ps_trainer.cli.main import main
-sys.exit(main(sys.argv[2:]))
-"""
 
 
 def throughput(folder: Path, workers: int, options: list[str]) -> float:
     def program(role):
-        return [sys.executable, "-c", SLEEPING, str(STEP_SECONDS * (TIMES_SLOWER if role.index == 3 else 1))]
+        return paced.program(STEP_SECONDS * (TIMES_SLOWER if role.index == 3 else 1), folder)
 
-    tiny = ["--model=bilstm", "--n_hidden=8", "--n_layers=1", "--audio_sample_rate=8000", "--precision=float32"]
     data = [f"--train_files={harness.corpus('fsdd')}/train.csv", f"--cache_dir={harness.RUNS}/cache"]
     (folder := folder / str(workers)).mkdir()
-    with Roles(folder, workers, [*tiny, *data, f"--epochs={EPOCHS}", *options], program) as roles:
+    with Roles(folder, workers, [*paced.TINY, *data, f"--epochs={EPOCHS}", *options], program) as roles:
         roles.await_epoch(EPOCHS)
         return roles.throughput()
 

@@ -1,0 +1,74 @@
+"""How much of Mboshi each of four workers caches, and how fast the first epoch is with an empty cache."""
+
+import argparse
+import io
+import tarfile
+from functools import partial
+from pathlib import Path
+
+import harness
+import paced
+import pyarrow as pa
+import pyarrow.parquet as pq
+from roles import Roles
+
+from ps_trainer.data.manifest import read_manifests
+
+TRAIN = harness.corpus("mboshi") / "train.csv"
+WORKERS, EPOCHS, STEP_SECONDS, CLIPS_IN_A_GROUP = 4, 5, 0.05, 100
+# The general recipe's model for half an hour on this corpus is smaller, and then decoding is the larger part.
+MODEL = ["--model=glu", "--n_hidden=208", "--n_layers=10", "--precision=float32"]
+
+
+def megabytes(cache: Path) -> float:
+    """What the files hold, without the room that they have reserved."""
+    return sum(path.stat().st_blocks * 512 for path in cache.rglob("*") if path.is_file()) / 1e6
+
+
+def shares(scheme: str, workers: int, folder: Path) -> list[float]:
+    flags = [*paced.TINY, f"--train_files={TRAIN}", f"--epochs={EPOCHS if workers > 1 else 1}", f"--scheme={scheme}"]
+
+    def with_its_own_cache(role: object) -> list[str]:
+        return ["env", f"XDG_CACHE_HOME={folder}/{role}", *paced.program(STEP_SECONDS * (workers > 1), folder)]
+
+    with Roles(folder, workers, flags, with_its_own_cache) as roles:
+        roles.await_epoch(EPOCHS if workers > 1 else 1)
+        return [megabytes(folder / str(role)) for role in roles.workers]
+
+
+def packed(folder: Path) -> dict[str, Path]:
+    rows = read_manifests([TRAIN])
+    clips, texts = [Path(row.audio).read_bytes() for row in rows], [row.text for row in rows]
+    table = pa.table({"audio": [{"bytes": clip} for clip in clips], "text": texts})
+    pq.write_table(table, folder / "train.parquet", row_group_size=CLIPS_IN_A_GROUP)
+    with tarfile.open(folder / "train.tar", "w") as archive:
+        for number, pair in enumerate(zip(clips, map(str.encode, texts), strict=True)):
+            for suffix, content in zip(("opus", "txt"), pair, strict=True):
+                (entry := tarfile.TarInfo(f"{number}.{suffix}")).size = len(content)
+                archive.addfile(entry, io.BytesIO(content))
+    return {"files": TRAIN, "tar": folder / "train.tar", "parquet": folder / "train.parquet"}
+
+
+def speeds(layout: str, folder: Path) -> list[float]:
+    """Of the first epoch and of the second, in one process that computes in one thread."""
+    flags = [*MODEL, f"--train_files={packed(folder)[layout]}", "--epochs=2", *harness.own_folders(folder)]
+    harness.run(["env", "TF_NUM_INTRAOP_THREADS=1", *harness.PROGRAM, "train", *flags])
+    first, second = harness.events(folder, "epoch_end")
+    audio, seconds = first["audio_seconds"], first["training_seconds"]
+    return [audio / seconds, audio / (second["training_seconds"] - seconds)]
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--schemes", nargs="*", default=["local", "async", "sync"])
+parser.add_argument("--layouts", nargs="*", default=["files", "tar", "parquet"])
+asked = parser.parse_args()
+rows = []
+for scheme in asked.schemes:
+    (whole,) = harness.stored("whole", partial(shares, "async", 1))
+    rows.append([scheme, *(f"{size / whole:.0%}" for size in harness.stored(scheme, partial(shares, scheme, WORKERS)))])
+harness.print_table(["scheme", *(f"worker {index}" for index in range(WORKERS))], rows)
+runs = {layout: harness.stored(layout, partial(speeds, layout)) for layout in asked.layouts}
+harness.print_table(
+    ["layout", "audio seconds a second, cold", "warm", "ratio"],
+    [(layout, f"{cold:.0f}", f"{warm:.0f}", f"{cold / warm:.0%}") for layout, (cold, warm) in runs.items()],
+)
