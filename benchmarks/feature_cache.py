@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from roles import Roles
 
 from ps_trainer.data.manifest import read_manifests
+from ps_trainer.processes import usable_cores
 
 TRAIN = harness.corpus("mboshi") / "train.csv"
 WORKERS, EPOCHS, STEP_SECONDS, CLIPS_IN_A_GROUP = 4, 5, 0.05, 100
-# The general recipe's model for half an hour on this corpus is smaller, and then decoding is the larger part.
-MODEL = ["--model=glu", "--n_hidden=208", "--n_layers=10", "--precision=float32"]
+GPU_STEP_SECONDS = 0.1  # for 16 clips, or 46 s of audio
 
 
 def megabytes(cache: Path) -> float:
@@ -50,9 +50,10 @@ def packed(folder: Path) -> dict[str, Path]:
 
 
 def speeds(layout: str, folder: Path) -> list[float]:
-    """Of the first epoch and of the second, in one process that computes in one thread."""
-    flags = [*MODEL, f"--train_files={packed(folder)[layout]}", "--epochs=2", *harness.own_folders(folder)]
-    harness.run(["env", "TF_NUM_INTRAOP_THREADS=1", *harness.PROGRAM, "train", *flags])
+    """Of the first epoch and of the second. The steps sleep, which leaves the process's one core to the decoding."""
+    flags = [*paced.TINY, "--audio_sample_rate=16000", f"--train_files={packed(folder)[layout]}", "--epochs=2"]
+    command = [*paced.program(GPU_STEP_SECONDS, folder), "train", *flags, *harness.own_folders(folder)]
+    harness.run(harness.on_cores(usable_cores()[-1:], command))
     first, second = harness.events(folder, "epoch_end")
     audio, seconds = first["audio_seconds"], first["training_seconds"]
     return [audio / seconds, audio / (second["training_seconds"] - seconds)]

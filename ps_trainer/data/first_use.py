@@ -1,5 +1,6 @@
 """Computing a training clip's features when a batch first needs it, and checking it if that is still to do."""
 
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -37,7 +38,7 @@ class FirstUse:
         self._is_cached, self._sounds = np.zeros(len(rows), np.bool_), np.zeros(len(rows), np.int64)
         self._decoders = ThreadPoolExecutor(THREADS_FOR_A_BUCKET if is_url(rows[0].audio) else usable_cpus())
         self._filler, self._filled = ThreadPoolExecutor(1), set[object]()
-        self._unusable_in_a_row = 0
+        self._for_a_batch, self._unusable_in_a_row = threading.Lock(), 0
 
     def hold_out(self, sounds: NDArray[np.int64]) -> None:
         """Those of the dev and test clips."""
@@ -47,7 +48,9 @@ class FirstUse:
         """When it returns, the cache has those that are usable, even if it has no room for them."""
         self._cache.release()
         new = [number for number in numbers if not self._is_cached[number] and number not in self.left_out]
-        for number, problem in zip(new, self._decoders.map(self._problem, new), strict=True):
+        with self._for_a_batch:
+            problems = list(self._decoders.map(self._problem, new))
+        for number, problem in zip(new, problems, strict=True):
             self._unusable_in_a_row = self._unusable_in_a_row + 1 if problem else 0
             if self._unusable_in_a_row > _MOST_UNUSABLE_IN_A_ROW:
                 raise Failure(
@@ -86,6 +89,8 @@ class FirstUse:
     def _fill(self, group: object, numbers: range) -> None:
         """A clip that fails is met again when a batch needs it."""
         for number in numbers:
+            with self._for_a_batch:  # which goes first
+                pass
             if self._cache.is_full or archives.read_together((row := self.rows[number]).audio) != group:
                 return
             try:
