@@ -32,6 +32,10 @@ class SilentAudio(UnusableAudio):
     SAYS = " is silent"
 
 
+class UnreadableAudio(UnusableAudio):
+    """The fault may be the disk's and not the file's."""
+
+
 @dataclass(frozen=True)
 class Framing:
     """Frame sizes in samples, rounded once for training, export and inference."""
@@ -85,7 +89,7 @@ def opened(path: str, part: Part) -> Iterator[IO[bytes]]:
 
 
 def unreadable(path: str, error: OSError) -> UnusableAudio:
-    return UnusableAudio(f"cannot read {path}: {error.strerror}")
+    return UnreadableAudio(f"cannot read {path}: {error.strerror}")
 
 
 def decode(file: IO[bytes], path: str, sample_rate: int, part: Part, longest: float) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ps_trainer.data import archives
-from ps_trainer.data.audio import UnusableAudio
+from ps_trainer.data.audio import UnreadableAudio, UnusableAudio
 from ps_trainer.data.cache import FeatureCache, measure_row
 from ps_trainer.data.row_table import RowTable
 from ps_trainer.data.rows import Row
@@ -18,7 +18,7 @@ from ps_trainer.processes import usable_cpus
 from ps_trainer.storage.paths import THREADS_FOR_A_BUCKET, is_url
 
 HELD_OUT = "it is in the dev or test set too"
-_MOST_UNUSABLE_IN_A_ROW = 100  # more are the fault of a disk or a mount, and not of the rows
+_MOST_UNREADABLE_IN_A_ROW = 100  # more are the fault of a disk or a mount, and not of the rows
 
 
 class FirstUse:
@@ -38,7 +38,7 @@ class FirstUse:
         self._is_cached, self._sounds = np.zeros(len(rows), np.bool_), np.zeros(len(rows), np.int64)
         self._decoders = ThreadPoolExecutor(THREADS_FOR_A_BUCKET if is_url(rows[0].audio) else usable_cpus())
         self._filler, self._filled = ThreadPoolExecutor(1), set[object]()
-        self._for_a_batch, self._unusable_in_a_row = threading.Lock(), 0
+        self._for_a_batch, self._unreadable_in_a_row = threading.Lock(), 0
 
     def hold_out(self, sounds: NDArray[np.int64]) -> None:
         """Those of the dev and test clips."""
@@ -51,28 +51,28 @@ class FirstUse:
         with self._for_a_batch:
             problems = list(self._decoders.map(self._problem, new))
         for number, problem in zip(new, problems, strict=True):
-            self._unusable_in_a_row = self._unusable_in_a_row + 1 if problem else 0
-            if self._unusable_in_a_row > _MOST_UNUSABLE_IN_A_ROW:
+            self._unreadable_in_a_row = self._unreadable_in_a_row + 1 if isinstance(problem, UnreadableAudio) else 0
+            if self._unreadable_in_a_row > _MOST_UNREADABLE_IN_A_ROW:
                 raise Failure(
-                    f"{_MOST_UNUSABLE_IN_A_ROW} training clips in a row are unusable, the last because {problem}. "
+                    f"{_MOST_UNREADABLE_IN_A_ROW} training clips in a row cannot be read, and the last gave: {problem}. "
                     "Check that the corpus is still there, and run the same command again to resume."
                 )
             if problem:
-                self.left_out[number] = problem
+                self.left_out[number] = str(problem)
             self._fill_group_of(number)
         for number in numbers if self.checks else ():
             if number not in self.left_out and int(self._sounds[number]) in self._held_out:
                 self.left_out[number] = HELD_OUT
         return [number not in self.left_out for number in numbers]
 
-    def _problem(self, number: int) -> str | None:
+    def _problem(self, number: int) -> UnusableAudio | str | None:
         row = self.rows[number]
         try:
             cut, measured = measure_row(row, partial(self._cache.measure, hold=True), self._longest)
         except UnusableAudio as error:
             if not self.checks:
                 raise
-            return str(error)
+            return error
         if cut is not row and isinstance(self.rows, RowTable):
             self.rows.amended[number] = cut
         self._sounds[number] = int.from_bytes(measured.sound, "little", signed=True)

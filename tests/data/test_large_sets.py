@@ -163,11 +163,17 @@ def test_strict_examines_every_row_and_many_bad_rows_stop_the_run_at_once(corpus
 
 
 def test_a_corpus_that_vanishes_stops_the_run(corpus_in, tmp_path, monkeypatch):
-    monkeypatch.setattr(first_use, "_MOST_UNUSABLE_IN_A_ROW", 20)
+    monkeypatch.setattr(first_use, "_MOST_UNREADABLE_IN_A_ROW", 20)
     _, corpus = corpus_in()
     shutil.rmtree(tmp_path / "clips")
     with pytest.raises(Failure, match="Check that the corpus is still there"):
         all_usable(corpus)
+
+
+def test_a_whole_batch_of_bad_rows_does_not(corpus_in, tmp_path, monkeypatch):
+    monkeypatch.setattr(first_use, "_MOST_UNREADABLE_IN_A_ROW", 1)
+    add_rows(tmp_path / "train.csv", *["clips/train-000.ogg,0,"] * 2)
+    assert len(all_usable(corpus_in()[1])) == TRAIN_CLIPS
 
 
 def test_a_clip_ends_at_its_stated_duration(corpus_in, tmp_path):
