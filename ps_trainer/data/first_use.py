@@ -54,7 +54,7 @@ class FirstUse:
             self._unreadable_in_a_row = self._unreadable_in_a_row + 1 if isinstance(problem, UnreadableAudio) else 0
             if self._unreadable_in_a_row > _MOST_UNREADABLE_IN_A_ROW:
                 raise Failure(
-                    f"{_MOST_UNREADABLE_IN_A_ROW} training clips in a row cannot be read, and the last gave: {problem}. "
+                    f"{_MOST_UNREADABLE_IN_A_ROW} training clips in a row cannot be read. The last gave: {problem}. "
                     "Check that the corpus is still there, and run the same command again to resume."
                 )
             if problem:

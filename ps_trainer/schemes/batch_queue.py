@@ -16,6 +16,11 @@ class BatchQueue:
     def __len__(self) -> int:
         return len(self._returned) + self._end - self.position
 
+    @property
+    def first_untrained(self) -> int:
+        """Once all that was taken has been settled."""
+        return self._returned[0] if self._returned else self.position
+
     def has_more(self) -> bool:
         return bool(self._returned) or (self.position < self._end and not self._pause())
 

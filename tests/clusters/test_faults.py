@@ -32,7 +32,7 @@ def test_a_killed_worker_is_named_and_rejoins_with_another_precision_but_not_ano
     # It must also learn again which clips to leave out, or the epochs would have too many.
     flags = ["--precision=auto", f"--train_files={speech}/dev.csv,{speech}/train.csv", f"--dev_files={speech}/dev.csv"]
     flags.append("--validation_step=100000")  # the stop would cut a validation short, and its epoch's event with it
-    lab = new_lab(scheme).start_all(*flags)
+    lab = new_lab(scheme).start_all(*flags, "--checkpoint_secs=2")  # local's epochs have no checkpoints then
     lab.kill(worker(0))
     lab.await_event("worker_lost", worker(0))
     assert f"Lost {lab.name(worker(0))}" in lab.chief.stderr

@@ -62,6 +62,13 @@ def test_batches_of_a_closure_that_ran_twice_are_trained_in_a_later_round(speech
     assert run.feed.batches_served == BATCHES + 4
 
 
+def test_an_epoch_is_reported_whole_before_the_next_though_a_round_leaves_some_of_it(speech):
+    run, steps = Run(speech, scheme="local", local_steps=4), []
+    run.scheme._newcomers.add(0)  # whose first turn goes into the next round
+    run.scheme.train(50, range(BATCHES - 2, BATCHES + 2), lambda: False, steps.append)
+    assert [step.batch - BATCHES for step in steps] == [-2, -1, 0, 1]
+
+
 def test_steps_beside_a_pull_start_from_the_workers_own_copy_and_those_beside_a_push_travel_later(speech, monkeypatch):
     monkeypatch.setattr(rounds, "_STEPS_FOR_ONE_OVERLAPPED", 3)
     run = Run(speech, scheme="local", local_bits=32, local_steps=3, outer_momentum=0.5, shards=1)

@@ -85,13 +85,18 @@ class Local:
         # Steps taken during a push travel with the next one. So that a snapshot holds every step, the last round
         # takes none, and a pause waits for one more short round.
         last: _Shape | None = None
-        queue = BatchQueue(batches, lambda: not (last and last.pushing) and pause())
+        per_epoch = self._stepper.batches
+        queue, unreported = BatchQueue(batches, lambda: not (last and last.pushing) and pause()), list[StepReport]()
         while last := self._next_round(epoch, queue, is_pausing=pause()):
             began = time.monotonic()
             steps = self._run_round(epoch, last)
             self._batch_seconds = (time.monotonic() - began) / max(1, len(steps))
             self._paces.note(steps)
-            queue.settle(last.batches, noting_idle(steps, len(last.workers)), report)
+            queue.settle(last.batches, noting_idle(steps, len(last.workers)), unreported.append)
+            # An epoch is counted whole before the next, though some of its batches may be trained a round late.
+            unreported.sort(reverse=True)
+            while unreported and unreported[-1].batch // per_epoch <= queue.first_untrained // per_epoch:
+                report(unreported.pop())
         self._may_stop = pause() or epoch + batches.stop // self._stepper.batches == self._stepper.settings.total_epochs
         return queue.position
 
