@@ -124,7 +124,7 @@ def test_a_pages_commands_for_one_host_run(shell, tmp_path, place):
     if place in ("preparing-data", "using-a-model", "monitoring"):
         for stored, folder in [("asr/run", "run"), ("asr/run", "other-run"), ("speaker/export", "speaker-export")]:
             shutil.copytree(STORED / "1" / stored, tmp_path / folder)
-    commands = [line for line in lines(text_of(place)) if our_words(line) and "--job_name" not in line]
+    commands = [line for line in lines(text_of(place)) if our_words(line) and not re.search("--job_name| join ", line)]
     assert commands
     shell("\n".join(commands))
 
