@@ -43,6 +43,7 @@ class Membership:
     ) -> None:
         """A run in one process has no cluster, and so no peers."""
         self._cluster, self._settings, self.worker_history, self._on_event = cluster, settings, worker_history, on_event
+        # TensorFlow's collectives can crash on a group that leaves out a worker which the servers list.
         self.peers = Peers(cluster or Cluster({}), worker_history, all_are_required=settings.scheme == "allreduce")
         self._fingerprint: dict[str, Any] = {}
         self._members: dict[Peer, PeerStatus] = {}  # the peers that the chief trains with, as they were admitted

@@ -148,12 +148,12 @@ class Chief:
     def _leave_out_shared_clips(self) -> None:
         whole, others = self._sets["train"], [self._sets[split] for split in ("dev", "test") if split in self._sets]
         left_out = whole.shared_with(*others)
-        self._terms, self._trained_on = Terms(left_out), whole.without(left_out)
+        self._trained_on, sounds = whole.without(left_out), list[int]()
         self._record.clips_in_common = len(left_out)
         if whole.first_use and not whole.is_examined:
             sounds = [sound for other in others for sound in other.sounds.view("<i8").tolist()]
-            self._terms = Terms(left_out, sounds)
             self._late_rows = LateRows(whole.first_use, self._membership.peers.news.rows_left_out, self._record)
+        self._terms = Terms(left_out, sounds)
         if left_out:
             first, clips = whole.rows[left_out[0]], console.count(len(left_out), "clip")
             console.say(
@@ -184,10 +184,8 @@ class Chief:
         corpus = self._trained_on
         settings = self._setup.settle_scheme(backend, self._settings, self._task, corpus)
         batches = len(self._task.plan(corpus, 0))
-        terms, shares = (
-            self._terms._replace(sized=self._record.sized),
-            Shares(self._task, corpus, self._record.worker_count),
-        )
+        terms = self._terms._replace(sized=self._record.sized)
+        shares = Shares(self._task, corpus, self._record.worker_count)
         stepper = Stepper(settings, self._task, backend, batches, start.optimiser, terms, start.weights, shares)
         began = time.monotonic()
         scheme = SCHEMES[settings.scheme](stepper, start)

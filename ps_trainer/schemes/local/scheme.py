@@ -19,7 +19,7 @@ from ps_trainer.data.audio import Floats
 from ps_trainer.engine.backend import Arguments, Outcome
 from ps_trainer.engine.graphs import INTEGER, INTEGERS, traced, when
 from ps_trainer.engine.reports import ROWS, no_rows, read_report, report_loop
-from ps_trainer.engine.shares import deal, deal_a_step
+from ps_trainer.engine.shares import Holder, deal, deal_a_step
 from ps_trainer.engine.step import Stepper
 from ps_trainer.engine.updates import UpdateRule
 from ps_trainer.engine.worker_variables import new_name
@@ -97,7 +97,7 @@ class Local:
             unreported.sort(reverse=True)
             while unreported and unreported[-1].batch // per_epoch <= queue.first_untrained // per_epoch:
                 report(unreported.pop())
-        self._may_stop = pause() or epoch + batches.stop // self._stepper.batches == self._stepper.settings.total_epochs
+        self._may_stop = pause() or epoch + batches.stop // per_epoch == self._stepper.settings.total_epochs
         return queue.position
 
     def rehearse(self, worker: int) -> None:
@@ -137,7 +137,8 @@ class Local:
 
     def _run_round(self, epoch: int, shape: _Shape) -> list[StepReport]:
         devices, everyone = self._stepper.devices, [*shape.workers, *shape.slow]
-        posted, holder = self._post(epoch, shape), self._stepper.shares.holder(epoch, shape.workers)
+        holder = self._stepper.shares.holder(epoch, shape.workers)
+        posted = self._post(epoch, shape, holder)
         following = range(shape.following, shape.following + len(shape.workers) * devices)
         later = deal_a_step(following, holder, shape.workers, devices)
         before_push = len(shape.batches) - shape.pushing * len(shape.workers) * devices
@@ -168,7 +169,7 @@ class Local:
             return sorted(step for steps, _, _ in results for step in steps)
         return sorted(step for steps, _, seconds in results for step in sharing_network(steps, seconds + on_ps))
 
-    def _post(self, epoch: int, shape: _Shape) -> Posted:
+    def _post(self, epoch: int, shape: _Shape, holder: Holder) -> Posted:
         """Cuts the round into turns, and fills each with batches that are meant for its worker."""
         stepper, numbers, workers = self._stepper, shape.batches, shape.workers
         steps = len(numbers[:: stepper.devices])
@@ -177,7 +178,7 @@ class Local:
         bounds, ends = ([min(len(numbers), stepper.devices * step) for step in each] for each in (starts, ends))
         sizes = np.diff(bounds)
         quotas = {worker: int(sizes[slot :: len(workers)].sum()) for slot, worker in enumerate(workers)}
-        hands = list(map(iter, deal(numbers, stepper.shares.holder(epoch, workers), quotas).values()))
+        hands = list(map(iter, deal(numbers, holder, quotas).values()))
         dealt = [next(hands[turn % len(hands)]) for turn, size in enumerate(sizes) for _ in range(size)]
         warmup = self._tuning.least_warmup_steps * self._backend.workers * stepper.devices
         rates = [
