@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,8 @@ from ps_trainer.data.manifest import read_manifests
 from ps_trainer.data.rows import Row
 
 RATE, SWAPPED, LISTED = 16000, 20, 40
+UNITS = ("word", "character")
 DEV = harness.corpus("mboshi") / "dev.csv"
-
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--time_limit", default="30m")
-time_limit = parser.parse_args().time_limit
 
 
 def run(*words: object) -> tuple[float, str]:
@@ -55,7 +53,7 @@ def annotate(rows: Sequence[Row], recording: Path) -> None:
     document.to_file(recording.with_suffix(".eaf"))
 
 
-def swap_transcripts(manifest: Path) -> set[int]:
+def swap_transcripts(manifest: Path) -> list[int]:
     """Returns their lines."""
     rows = read_manifests([manifest])
     chosen = random.Random(0).sample(range(len(rows)), SWAPPED)
@@ -63,7 +61,7 @@ def swap_transcripts(manifest: Path) -> set[int]:
     for index, text in zip(chosen, texts[1:] + texts[:1], strict=True):
         rows[index] = replace(rows[index], text=text)
     manifest.write_text(manifest_text(rows, manifest.parent))
-    return {rows[index].line for index in chosen}
+    return [rows[index].line for index in chosen]
 
 
 def error_rate(pairs: list[tuple[str, str]]) -> float:
@@ -82,69 +80,106 @@ def peak_megabytes(*words: object) -> float:
     return peak / 1000
 
 
-def measure(folder: Path) -> dict[str, Any]:
+def prepare(folder: Path) -> dict[str, Any]:
+    """The clips that `data check` is timed on are FLAC files, as the recordings are."""
     (recordings := folder / "recordings").mkdir()
-    clips, data, export = harness.corpus("mboshi") / "train.csv", folder / "data", f"--export_dir={folder}/export"
-    rows = iter(read_manifests([clips]))
+    clips = read_manifests([harness.corpus("mboshi") / "train.csv"])
+    rows = iter(clips)
     while taken := join(rows, path := recordings / f"day{len([*recordings.glob('*.eaf')])}.flac", 3600):
         annotate(taken, path)
     path.unlink()
     (folder / "clips").mkdir()
-    same_format = [replace(row, audio=f"{folder}/clips/{row.line}.flac") for row in read_manifests([clips])]
-    for original, row in zip(read_manifests([clips]), same_format, strict=True):
+    same_format = [replace(row, audio=f"{folder}/clips/{row.line}.flac") for row in clips]
+    for original, row in zip(clips, same_format, strict=True):
         soundfile.write(row.audio, load_audio(original.audio, RATE).clip(-1, 1), RATE)
     (folder / "clips.csv").write_text(manifest_text(same_format, folder))
-    found: dict[str, Any] = {"check": [run("data", "check", each)[0] for each in (recordings, folder / "clips.csv")]}
-    found["split"] = run("data", "split", recordings, f"--output_dir={data}")[1]
+    return {
+        "check": [run("data", "check", each)[0] for each in (recordings, folder / "clips.csv")],
+        "split": run("data", "split", recordings, f"--output_dir={folder}/data")[1],
+        "swapped": swap_transcripts(folder / "data/train.csv"),
+    }
 
-    swapped, own = swap_transcripts(data / "train.csv"), harness.own_folders(folder)
-    sets = [f"--{split}_files={data}" for split in ("train", "dev", "test")]
-    run("launch", "1:2:0", "--config=general", f"--time_limit={time_limit}", *sets, *own, export)
+
+def train(folder: Path, time_limit: str) -> None:
+    sets = [f"--{split}_files={folder}/data" for split in ("train", "dev", "test")]
+    folders = [*harness.own_folders(folder), f"--export_dir={folder}/export"]
+    run("launch", "1:2:0", "--config=general", f"--time_limit={time_limit}", *sets, *folders)
     run("report", folder / "run", "--audio")
-    ranked = json.loads(run("data", "rank", *own, f"--rows={LISTED}", "--json")[1])["rows"]
-    found["swapped found"] = len(swapped & {row["line"] for row in ranked})
 
-    for unit in ("word", "character"):
-        run("lm", "build", data / "train.csv", own[0], f"--lm_unit={unit}", f"--output={folder}/lm.arpa")
-        decoding = [f"--lm_binary_path={folder}/lm.arpa", f"--dev_files={data}", f"--test_files={DEV}"]
-        scores = json.loads(run("evaluate", *own, *decoding, "--json")[1])
-        found[unit] = {name: scores[name] for name in ("wer", "greedy_wer", "cer", "greedy_cer")}
 
-    dev = read_manifests([DEV])
-    alone = list(map(json.loads, run("transcribe", export, DEV, "--json", "--word_times")[1].splitlines()))
-    pairs = [(row.text, line["text"]) for row, line in zip(dev, alone, strict=True)]
-    confidences = [np.mean([word["confidence"] for word in line["words"]] or [0]) for line in alone]
-    found["by confidence"] = {
+def most_doubtful(folder: Path) -> list[int]:
+    ranked = json.loads(run("data", "rank", *harness.own_folders(folder), f"--rows={LISTED}", "--json")[1])
+    return [row["line"] for row in ranked["rows"]]
+
+
+def with_language_model(folder: Path, unit: str) -> dict[str, float]:
+    """Its weights are tuned on the split's dev set, and Mboshi's own dev clips are scored."""
+    own, model = harness.own_folders(folder), folder / f"{unit}.arpa"
+    run("lm", "build", folder / "data/train.csv", own[0], f"--lm_unit={unit}", f"--output={model}")
+    decoding = [f"--lm_binary_path={model}", f"--dev_files={folder}/data", f"--test_files={DEV}"]
+    scores = json.loads(run("evaluate", *own, *decoding, "--json")[1])
+    return {name: scores[name] for name in ("wer", "greedy_wer")}
+
+
+def by_confidence(folder: Path) -> dict[float, tuple[int, float]]:
+    """For each least confidence, the number of dev clips that have it, and their CER."""
+    output = run("transcribe", f"--export_dir={folder}/export", DEV, "--json", "--word_times")[1]
+    lines = list(map(json.loads, output.splitlines()))
+    pairs = [(row.text, line["text"]) for row, line in zip(read_manifests([DEV]), lines, strict=True)]
+    confidences = [np.mean([word["confidence"] for word in line["words"]] or [0]) for line in lines]
+    return {
         least: (len(kept), error_rate(kept))
-        for least in (0, 0.6, 0.7, 0.8, 0.9)
+        for least in (0, 0.5, 0.6, 0.7, 0.8, 0.9)
         if (kept := [pair for pair, confidence in zip(pairs, confidences, strict=True) if confidence >= least])
     }
+
+
+def as_one_recording(folder: Path) -> dict[str, Any]:
+    dev, export = read_manifests([DEV]), f"--export_dir={folder}/export"
     join(iter(dev), folder / "dev.flac", np.inf)
     run("transcribe", export, folder / "dev.flac", "--format=eaf", f"--output_dir={folder}/out")
     heard = sorted(pympi.Eaf(folder / "out/dev.eaf").get_annotation_data_for_tier("transcript"))
-    found["joined cer"] = error_rate([(" ".join(row.text for row in dev), " ".join(text for *_, text in heard))])
     join(iter(dev * 10), folder / "long.flac", 3 * 3600)
-    found["peaks"] = [peak_megabytes("transcribe", export, folder / name) for name in ("dev.flac", "long.flac")]
-    return found
+    return {
+        "joined cer": error_rate([(" ".join(row.text for row in dev), " ".join(text for *_, text in heard))]),
+        "peaks": [peak_megabytes("transcribe", export, folder / name) for name in ("dev.flac", "long.flac")],
+    }
 
 
-found = harness.stored(time_limit, measure)
-print(found["split"])
-by_confidence = found["by confidence"]
-harness.print_table(
-    ["", "measured"],
-    [
-        ("data check of the recordings, and of the clips", "{:.1f} s, {:.1f} s".format(*found["check"])),
-        *(
-            (f"WER with a {unit} model, and greedy", "{wer:.1%}, {greedy_wer:.1%}".format(**found[unit]))
-            for unit in ("word", "character")
-        ),
-        ("CER of dev as one recording, and as clips", f"{found['joined cer']:.2%}, {by_confidence['0'][1]:.2%}"),
-        ("peak memory for that, and for 3 hours", "{:,.0f} MB, {:,.0f} MB".format(*found["peaks"])),
-        (f"of {SWAPPED} swapped transcripts, in the first {LISTED}", found["swapped found"]),
-        *(
-            (f"clips with a confidence from {least}", f"{count}, CER {cer:.1%}")
-            for least, (count, cer) in by_confidence.items()
-        ),
-    ],
-)
+def measure(time_limit: str, folder: Path) -> dict[str, Any]:
+    found = prepare(folder)
+    train(folder, time_limit)
+    return {
+        **found,
+        "doubtful": most_doubtful(folder),
+        **{unit: with_language_model(folder, unit) for unit in UNITS},
+        "by confidence": by_confidence(folder),
+        **as_one_recording(folder),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--time_limit", default="20m")
+    time_limit = parser.parse_args().time_limit
+    found = harness.stored(time_limit, partial(measure, time_limit))
+    print(found["split"])
+    confident, caught = found["by confidence"], {*found["swapped"]} & {*found["doubtful"]}
+    harness.print_table(
+        ["", "measured"],
+        [
+            ("data check of the recordings, and of the clips", "{:.1f} s, {:.1f} s".format(*found["check"])),
+            *(
+                (f"WER with a {unit} model, and greedy", "{wer:.1%}, {greedy_wer:.1%}".format(**found[unit]))
+                for unit in UNITS
+            ),
+            ("CER of dev as one recording, and as clips", f"{found['joined cer']:.2%}, {confident['0'][1]:.2%}"),
+            ("peak memory for that, and for 3 hours", "{:,.0f} MB, {:,.0f} MB".format(*found["peaks"])),
+            (f"of {SWAPPED} swapped transcripts, in the first {LISTED}", len(caught)),
+            *((f"clips with a confidence from {least}", f"{n}, CER {cer:.1%}") for least, (n, cer) in confident.items()),
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
