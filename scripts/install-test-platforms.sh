@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 packages=(iproute2 nftables openssh-client openssh-server openmpi-bin mpich munge slurmctld slurmd slurm-client sox)
-packages+=(chromium praat fish zsh g++)
+packages+=(chromium praat fish zsh g++ buildah debootstrap)
 python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3 python3-venv)
 if [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u)" != installed ]; then
   if [ ! -e /usr/sbin/policy-rc.d ]; then

@@ -70,6 +70,14 @@ def test_a_textgrid_is_read_however_it_was_saved(talk, form, encoding):
     assert rows_of(path) == [(*each, "Ama") for each in SAID]
 
 
+@pytest.mark.parametrize("form", ["text", "short text", "chronological text"])
+def test_a_textgrid_is_read_in_each_text_format_of_praat_itself(talk, tmp_path, form):
+    path = grid(talk.with_suffix(".TextGrid"), Ama=SAID, Kofi=[(0.25, 3.5, "1 2")])
+    (script := tmp_path / "save.praat").write_text(f'Read from file: "{path}"\nSave as {form} file: "{path}"\n')
+    subprocess.run([program_named("praat_nogui"), "--no-pref-files", "--run", script], check=True)
+    assert rows_of(path, "*") == [*((*each, "Ama") for each in SAID), (0.25, 3.5, "1 2", "Kofi")]
+
+
 @pytest.mark.parametrize("form", ["long_textgrid", "short_textgrid"])
 def test_a_textgrid_that_is_cut_short_or_misquoted_is_refused(talk, form):
     text = (path := grid(talk.with_suffix(".TextGrid"), form, Ama=SAID)).read_text()

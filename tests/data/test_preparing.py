@@ -170,6 +170,21 @@ def test_a_manifest_of_nothing_usable_is_still_described(tmp_path, capsys):
             ("wavs/LJ1.wav", '"In one, he', ""),
         ),
         (
+            {"metadata.csv": 'LJ1|"Stop"|"Stop"\n', "wavs/LJ1.wav": ""},
+            "train",
+            ("wavs/LJ1.wav", '"Stop"', ""),
+        ),
+        (
+            {"metadata.csv": 'LJ1|"Say ""1"""|"Say ""one"""\n', "wavs/LJ1.wav": ""},
+            "train",
+            ("wavs/LJ1.wav", 'Say "one"', ""),
+        ),
+        (
+            {"metadata.csv": '"LJ1"|"1"|"one"\n', "wavs/LJ1.wav": ""},
+            "train",
+            ("wavs/LJ1.wav", "one", ""),
+        ),
+        (
             {"dev/transcripts.txt": "12_34_000001\tone\n", "dev/audio/12/34/12_34_000001.opus": "", "train/x": ""},
             "dev",
             ("dev/audio/12/34/12_34_000001.opus", "one", "12"),
@@ -182,3 +197,10 @@ def test_audiofolders_ljspeech_and_mls_are_read_from_their_folders(tmp_path, fil
         Path(name).write_text(text)
     (row,) = read_corpus(tmp_path, split, Reading(needs_text=True))
     assert (row.audio.removeprefix(f"{tmp_path}/"), row.text, row.speaker) == expected
+
+
+def test_a_remark_in_a_third_column_of_mls_is_not_taken_for_speech(tmp_path):
+    (tmp_path / "audio").mkdir()
+    (tmp_path / "transcripts.txt").write_text("1_2_3\tone\t\n1_2_4\ttwo\tnoisy\n")
+    first, second = read_corpus(tmp_path, reading=Reading(needs_text=True))
+    assert (first.text, second.problem) == ("one", "expected SPEAKER_BOOK_NUMBER, a tab and the transcript")

@@ -1,4 +1,4 @@
-"""No engine runs here, so the image is not built. Its file is linted, and its steps are taken by hand."""
+"""The Dockerfile is linted, and its steps are taken by hand for what buildah's chroot cannot show: being process 1."""
 
 import json
 import os

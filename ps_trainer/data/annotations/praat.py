@@ -1,10 +1,9 @@
 """Praat's TextGrids. praatio writes them. Its reader stops without a word at a blank line or a cut, so ours counts.
 
-Praat's rule covers the long and the short format alike: only free-standing numbers, texts and flags mean anything.
+Praat's rule covers the long, short and chronological formats: only free-standing numbers, texts and flags mean anything.
 """
 
 import re
-from collections.abc import Iterator
 
 from ps_trainer.data.annotations.document import Annotation, Document, Tier, lines_of
 from ps_trainer.data.timed_text import Transcript
@@ -22,10 +21,11 @@ class _Tokens:
     def __init__(self, path: Location) -> None:
         self._path, self._text = path, "".join(lines_of(path))
         self._found = (match for match in _TOKEN.finditer(self._text) if match.lastgroup)
-        self.line, self._counted = 1, 0
+        self.upcoming, self.line, self._counted = next(self._found, None), 1, 0
 
     def take(self, kind: str) -> str:
-        if not (match := next(self._found, None)):
+        match, self.upcoming = self.upcoming, next(self._found, None)
+        if not match:
             raise BadInput(f"{self._path} is cut short, or is no TextGrid. Save it from Praat as a text file.")
         self.line, self._counted = self.line + self._text.count("\n", self._counted, match.start()), match.start()
         if match.lastgroup != kind:
@@ -36,10 +36,6 @@ class _Tokens:
         if not abs(number := float(self.take("number").replace(",", "."))) < 1e9:
             raise self.refusal("this number is too large")
         return number
-
-    def check_the_end(self) -> None:
-        if next(self._found, None):
-            raise self.refusal("more follows than its size says")
 
     def refusal(self, problem: str) -> BadInput:
         return BadInput(
@@ -53,13 +49,13 @@ def read(path: Location) -> Document:
         if file.read(12) == b"ooBinaryFile":
             raise BadInput(f"{path} is in Praat's binary format. Save it from Praat as a text file.")
     tokens = _Tokens(path)
-    if not tokens.take("text").startswith("ooTextFile") or not tokens.take("text").startswith("TextGrid"):
+    if (kind := tokens.take("text")).startswith("Praat chronological TextGrid"):
+        tiers = _in_order_of_time(tokens)
+    elif kind.startswith("ooTextFile") and tokens.take("text").startswith("TextGrid"):
+        tiers = _tier_by_tier(tokens)
+    else:
         raise BadInput(f"{path} is no TextGrid. Select only the TextGrid in Praat, and save it as a text file.")
-    tokens.number(), tokens.number()
-    count = int(tokens.number()) if tokens.take("flag") == "<exists>" else 0
-    tiers = [tier for _ in range(count) for tier in _tier(tokens)]
-    tokens.check_the_end()
-    return Document(tiers)
+    return Document([tier for tier in tiers if tier])
 
 
 def written(transcript: Transcript, _folder: Location) -> str:
@@ -71,15 +67,37 @@ def written(transcript: Transcript, _folder: Location) -> str:
     return str(getTextgridAsStr({"tiers": each, **span}, "long_textgrid", includeBlankSpaces=True))
 
 
-def _tier(tokens: _Tokens) -> Iterator[Tier]:
-    """A tier of points has no stretches of audio, and is passed over."""
+def _tier_by_tier(tokens: _Tokens) -> list[Tier | None]:
+    tokens.number(), tokens.number()
+    tiers = []
+    for _ in range(int(tokens.number()) if tokens.take("flag") == "<exists>" else 0):
+        tiers.append(tier := _empty_tier(tokens))
+        for _ in range(int(tokens.number())):
+            _add_entry(tokens, tier)
+    if tokens.upcoming:
+        raise tokens.refusal("more follows than its size says")
+    return tiers
+
+
+def _in_order_of_time(tokens: _Tokens) -> list[Tier | None]:
+    tokens.number(), tokens.number()
+    tiers = [_empty_tier(tokens) for _ in range(int(tokens.number()))]
+    while tokens.upcoming:
+        if not 1 <= (place := int(tokens.number())) <= len(tiers):
+            raise tokens.refusal(f"there is no tier {place}")
+        _add_entry(tokens, tiers[place - 1])
+    return tiers
+
+
+def _empty_tier(tokens: _Tokens) -> Tier | None:
+    """None for a tier of points, which has no stretches of audio."""
     has_intervals, name = tokens.take("text") == "IntervalTier", tokens.take("text")
     tokens.number(), tokens.number()
-    annotations = []
-    for _ in range(int(tokens.number())):
-        start = tokens.number()
-        end = tokens.number() if has_intervals else start
-        if text := tokens.take("text").strip():
-            annotations.append(Annotation(tokens.line, start, end, text))
-    if has_intervals:
-        yield Tier(name, annotations, speaker=name.rpartition("@")[2] or name)
+    return Tier(name, [], speaker=name.rpartition("@")[2] or name) if has_intervals else None
+
+
+def _add_entry(tokens: _Tokens, tier: Tier | None) -> None:
+    start = tokens.number()
+    end = tokens.number() if tier else start
+    if (text := tokens.take("text").strip()) and tier:
+        tier.annotations.append(Annotation(tokens.line, start, end, text))

@@ -12,7 +12,8 @@ from ps_trainer.text_files import text_lines
 
 NAMES = ("metadata.csv", "metadata.jsonl", "transcripts.txt")
 _LJSPEECH_ROW = re.compile(r"[^|,;\t]+\|.")
-_MLS_ROW = re.compile(r"\s*((\d+)_(\d+)_\d+)(?:\s+(.*))?", re.DOTALL)
+_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+_MLS_ROW = re.compile(r"\s*+((\d+)_(\d+)_\d+)(?:\s++([^\t]*+))?\s*")
 
 
 def is_ljspeech(path: Location, opening: list[str]) -> bool:
@@ -23,7 +24,7 @@ def read_ljspeech(path: Location) -> Iterator[Row]:
     """A name, the text, and that text with its numbers spelt out. Quotes are the text's own."""
     folder = folder_of(path) / "wavs"
     for number, line in enumerate(text_lines(path), 1):
-        name, *texts = (field.strip() for field in line.split("|"))
+        name, *texts = _unquoted([field.strip() for field in line.split("|")])
         while texts and not texts[-1]:
             texts.pop()
         if len(texts) in (1, 2):
@@ -31,6 +32,15 @@ def read_ljspeech(path: Location) -> Iterator[Row]:
             yield Row(path, number, audio, tidy(texts[-1]))
         elif name or texts:
             yield unreadable_row(path, number, "expected a name and one or two texts, separated by |")
+
+
+def _unquoted(fields: list[str]) -> list[str]:
+    """A spreadsheet doubles the quotes within a text, or else quotes every field. LJSpeech itself does neither."""
+    is_from_a_spreadsheet = fields[0].startswith('"') or any('""' in field for field in fields)
+    return [
+        field[1:-1].replace('""', '"') if is_from_a_spreadsheet and _QUOTED.fullmatch(field) else field
+        for field in fields
+    ]
 
 
 def is_mls(path: Location, opening: list[str]) -> bool:
