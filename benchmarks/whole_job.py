@@ -176,7 +176,10 @@ def main() -> None:
             ("CER of dev as one recording, and as clips", f"{found['joined cer']:.2%}, {confident['0'][1]:.2%}"),
             ("peak memory for that, and for 3 hours", "{:,.0f} MB, {:,.0f} MB".format(*found["peaks"])),
             (f"of {SWAPPED} swapped transcripts, in the first {LISTED}", len(caught)),
-            *((f"clips with a confidence from {least}", f"{n}, CER {cer:.1%}") for least, (n, cer) in confident.items()),
+            *(
+                (f"clips of confidence {least} or more", f"{n}, CER {cer:.1%}")
+                for least, (n, cer) in confident.items()
+            ),
         ],
     )
 

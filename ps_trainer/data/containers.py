@@ -72,12 +72,19 @@ def _members(file: IO[bytes], start: int, size: int) -> Iterator[Member]:
             return
 
 
+def id3_bytes(head: bytes) -> int:
+    """The size of the ID3 tag that starts here, or 0."""
+    if not _ID3.match(head):
+        return 0
+    has_footer = bool(head[5] & 0x10)
+    return 10 + 10 * has_footer + sum(byte << 7 * (3 - at) for at, byte in enumerate(head[6:10]))
+
+
 def _past_tags(file: IO[bytes], start: int) -> int:
     while True:
         head = _read(file, start, 32)
-        if _ID3.match(head):
-            has_footer = bool(head[5] & 0x10)
-            start += 10 + 10 * has_footer + sum(byte << 7 * (3 - at) for at, byte in enumerate(head[6:10]))
+        if tag := id3_bytes(head):
+            start += tag
             padded = _read(file, start, 4096)
             start += len(padded) - len(padded.lstrip(b"\0")) if _FRAME.match(padded.lstrip(b"\0")) else 0
         elif start and head.startswith(b"TAG"):

@@ -18,10 +18,9 @@ from ps_trainer.data.cache import Measure, measure_row
 from ps_trainer.data.first_use import FirstUse
 from ps_trainer.data.overlap import overlapping
 from ps_trainer.data.row_table import RowTable
-from ps_trainer.data.rows import Row
+from ps_trainer.data.rows import Row, reading_threads
 from ps_trainer.errors import BadInput
-from ps_trainer.processes import stop_request, usable_cpus
-from ps_trainer.storage.paths import THREADS_FOR_A_BUCKET, is_url
+from ps_trainer.processes import stop_request
 from ps_trainer.terminal import console
 from ps_trainer.terminal.progress import progress_bar
 
@@ -157,9 +156,7 @@ def index_corpus(
     # Each process takes its own order, so that those which share a cache divide the work instead of repeating it.
     chunks = list(_chunks(rows))
     random.Random().shuffle(chunks)
-    waiting = THREADS_FOR_A_BUCKET if any(is_url(row.audio) for row in rows) else 0
-    threads = max(waiting, usable_cpus())  # decoding and features release the GIL
-    with progress_bar(title, len(rows)) as advance, ThreadPoolExecutor(threads) as pool:
+    with progress_bar(title, len(rows)) as advance, ThreadPoolExecutor(reading_threads(rows)) as pool:
         for done in pool.map(examine, chunks):  # which cancels the rest if the loop is left
             advance(done)
 

@@ -12,10 +12,8 @@ from ps_trainer.data import archives
 from ps_trainer.data.audio import UnreadableAudio, UnusableAudio
 from ps_trainer.data.cache import FeatureCache, measure_row
 from ps_trainer.data.row_table import RowTable
-from ps_trainer.data.rows import Row
+from ps_trainer.data.rows import Row, reading_threads
 from ps_trainer.errors import Failure
-from ps_trainer.processes import usable_cpus
-from ps_trainer.storage.paths import THREADS_FOR_A_BUCKET, is_url
 
 HELD_OUT = "it is in the dev or test set too"
 _MOST_UNREADABLE_IN_A_ROW = 100  # more are the fault of a disk or a mount, and not of the rows
@@ -36,7 +34,7 @@ class FirstUse:
         self.left_out: dict[int, str] = {}  # each with the reason, in the order in which they were found
         self._held_out = frozenset[int]()
         self._is_cached, self._sounds = np.zeros(len(rows), np.bool_), np.zeros(len(rows), np.int64)
-        self._decoders = ThreadPoolExecutor(THREADS_FOR_A_BUCKET if is_url(rows[0].audio) else usable_cpus())
+        self._decoders = ThreadPoolExecutor(reading_threads(rows))
         self._filler, self._filled = ThreadPoolExecutor(1), set[object]()
         self._for_a_batch, self._unreadable_in_a_row = threading.Lock(), 0
 

@@ -6,6 +6,8 @@ The length only plans batches, so nothing depends on its being right.
 import struct
 from collections.abc import Callable
 
+from ps_trainer.data.containers import id3_bytes
+
 Read = Callable[[int, int], bytes]  # from a place, so many bytes
 
 _HEAD_BYTES, _OGG_TAIL_BYTES = 4096, 16384
@@ -17,9 +19,7 @@ _MP3_KILOBITS_AT_LOW_RATES = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 1
 
 def stated_seconds(read: Read, size: int) -> float | None:
     """Of WAV, FLAC, Ogg or MP3. None for any other file, and for one that does not say."""
-    head, start = read(0, _HEAD_BYTES), 0
-    if head.startswith(b"ID3"):
-        start = 10 + sum(byte << 7 * (3 - at) for at, byte in enumerate(head[6:10]))
+    if start := id3_bytes(head := read(0, _HEAD_BYTES)):
         head = read(start, _HEAD_BYTES)
     try:
         if head.startswith(b"RIFF"):

@@ -22,10 +22,10 @@ from ps_trainer.data.corpus import Corpus, Skipped
 from ps_trainer.data.first_use import FirstUse
 from ps_trainer.data.index_file import Contents, IndexFile
 from ps_trainer.data.row_table import RowTable
-from ps_trainer.data.rows import Row
+from ps_trainer.data.rows import Row, reading_threads
 from ps_trainer.files import noting_reads
-from ps_trainer.processes import stop_request, usable_cpus
-from ps_trainer.storage.paths import THREADS_FOR_A_BUCKET, is_url
+from ps_trainer.processes import stop_request
+from ps_trainer.storage.paths import is_url
 from ps_trainer.terminal.progress import progress_bar
 
 MOST_EXAMINED = 20_000  # rows. Decoding so many takes a minute or two
@@ -125,7 +125,7 @@ def _measured(rows: RowTable, sources: set[str], show_life: Callable[[], None]) 
 
 def _with_lengths(rows: Sequence[Row]) -> Iterator[tuple[Row, float | str]]:
     """In order, with only a few chunks of rows in memory."""
-    threads = THREADS_FOR_A_BUCKET if is_url(rows[0].audio) else usable_cpus()
+    threads = reading_threads(rows)
     unread, under_way = iter(rows), deque[Future[list[Any]]]()
     with ThreadPoolExecutor(threads) as pool:
         while chunk := list(itertools.islice(unread, _CHUNK_ROWS)):

@@ -2,10 +2,12 @@
 
 import os
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from ps_trainer.storage.paths import Location, ObjectPath, is_url
+from ps_trainer.processes import usable_cpus
+from ps_trainer.storage.paths import THREADS_FOR_A_BUCKET, Location, ObjectPath, is_url
 
 AUDIO_SUFFIXES = (
     *(".wav", ".w64", ".rf64", ".flac", ".wv", ".sph", ".nist", ".aif", ".aiff", ".aifc", ".au", ".caf"),
@@ -86,3 +88,9 @@ def locate_audio(folder: Location, name: str) -> str:
     relative = name.replace("\\", "/")
     respelt = (turned.removesuffix(relative) + unicodedata.normalize(form, relative) for form in ("NFC", "NFD"))
     return next((each for each in (path, turned, *respelt) if os.path.exists(each)), turned)  # noqa: PTH110
+
+
+def reading_threads(rows: Sequence[Row]) -> int:
+    """Decoding and features release the GIL. A hundred of the rows stand for all."""
+    is_in_a_bucket = any(is_url(row.audio) for row in rows[:: 1 + len(rows) // 100])
+    return max(THREADS_FOR_A_BUCKET * is_in_a_bucket, usable_cpus())

@@ -1,7 +1,6 @@
 """Batches by number. The chief's graph asks for one, and the worker's own process reads it from its own disk."""
 
 import json
-import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +16,7 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.data.corpus import Corpus
 from ps_trainer.engine.profiler import Profiler
 from ps_trainer.errors import Failure
-from ps_trainer.tasks.base import Batch, Task
+from ps_trainer.tasks.base import Batch, Task, weight_count
 from ps_trainer.tasks.registry import resized_task
 from ps_trainer.tf_setup import LARGE_MODEL, keep_freed_memory
 
@@ -133,7 +132,7 @@ class Feed:
 
 def start_feeding(settings: Settings, task: Task, corpus: Corpus, index: int, hardware: Hardware) -> Feed:
     """Make this process a worker."""
-    keep_freed_memory(large_blocks=sum(math.prod(spec.shape) for spec in task.weight_specs.values()) < LARGE_MODEL)
+    keep_freed_memory(large_blocks=weight_count(task.weight_specs) < LARGE_MODEL)
     batches = hardware.devices * settings.accumulation_steps  # in a step
     folder = settings.profile_dir and settings.profile_dir / f"worker-{index}"
     profiler = Profiler(folder, settings.profile_steps * batches) if folder else None

@@ -1,6 +1,5 @@
 """A model's named tensors, sorted into the groups that say how each is trained."""
 
-import math
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
@@ -8,7 +7,7 @@ from ps_trainer.config.settings import Settings
 from ps_trainer.errors import BadInput
 from ps_trainer.optim.adamw import AdamW
 from ps_trainer.optim.muon import Muon
-from ps_trainer.tasks.base import ParameterGroup, WeightSpec
+from ps_trainer.tasks.base import ParameterGroup, WeightSpec, weight_count
 
 
 class Parameters:
@@ -24,7 +23,7 @@ class Parameters:
         if len({group.name for group in groups}) < len(groups):
             raise BadInput(f"Two parameter groups of {settings.model} have the same name. Give each its own.")
         self.optimisers = {group: (group.optimiser or AdamW.from_settings)(settings) for group in groups}
-        self.trained_size, self.frozen_size = _size(self.trained), _size(self.frozen)
+        self.trained_size, self.frozen_size = weight_count(self.trained), weight_count(self.frozen)
 
     def __str__(self) -> str:
         whole = f"{self.trained_size + self.frozen_size:,} weights"
@@ -46,7 +45,3 @@ def _matching(pattern: str, specs: Mapping[str, WeightSpec]) -> list[str]:
         return names
     layers = ", ".join(dict.fromkeys(name.split("/")[0] for name in specs))
     raise BadInput(f"--freeze {pattern} matches none of the model's weights. Its layers are: {layers}.")
-
-
-def _size(specs: Mapping[str, WeightSpec]) -> int:
-    return sum(math.prod(spec.shape) for spec in specs.values())

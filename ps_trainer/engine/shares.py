@@ -24,18 +24,18 @@ class Shares:
         self._holders = lru_cache(maxsize=2)(self._holders_among)
 
         @lru_cache(maxsize=4)
-        def shelves_in(epoch: int) -> Indices:
-            assert task and corpus and self._shelves is not None
-            return self._shelves[[indices[0] for indices in task.plan(corpus, epoch)]]
+        def plan(epoch: int) -> list[Indices]:
+            assert task and corpus
+            return task.plan(corpus, epoch)
 
-        self._shelves_in = shelves_in
+        self.plan = plan
 
     def holder(self, epoch: int, workers: Sequence[int]) -> Holder:
         """Numbers count on into the next epochs."""
         if self._shelves is None or len(workers) == 1:
             return lambda number: workers[number % len(workers)]
-        holders, batches = self._holders(tuple(workers)), len(self._shelves_in(epoch))
-        return lambda number: holders[self._shelves_in(epoch + number // batches)[number % batches]]
+        holders, shelves, batches = self._holders(tuple(workers)), self._shelves, len(self.plan(epoch))
+        return lambda number: holders[shelves[self.plan(epoch + number // batches)[number % batches][0]]]
 
     def _holders_among(self, workers: tuple[int, ...]) -> list[int]:
         assert self._shelves is not None

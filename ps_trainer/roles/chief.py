@@ -183,9 +183,8 @@ class Chief:
     def _prepare_training(self, backend: Backend, start: Snapshot) -> TrainingLoop:
         corpus = self._trained_on
         settings = self._setup.settle_scheme(backend, self._settings, self._task, corpus)
-        batches = len(self._task.plan(corpus, 0))
-        terms = self._terms._replace(sized=self._record.sized)
         shares = Shares(self._task, corpus, self._record.worker_count)
+        batches, terms = len(shares.plan(0)), self._terms._replace(sized=self._record.sized)
         stepper = Stepper(settings, self._task, backend, batches, start.optimiser, terms, start.weights, shares)
         began = time.monotonic()
         scheme = SCHEMES[settings.scheme](stepper, start)
@@ -203,7 +202,7 @@ class Chief:
         self._setup.invite()
         self._record.run_start(self._settings.model_dump(mode="json"), scheme.weights_on)
         stopwatch, set_rate = self._monitor.stopwatch, partial(self._set_rate, stepper)
-        return TrainingLoop(stepper, self._task, corpus, scheme, self._membership, stopwatch, start.progress, set_rate)
+        return TrainingLoop(stepper, corpus, scheme, self._membership, stopwatch, start.progress, set_rate)
 
     def _set_rate(self, stepper: Stepper, epoch: int) -> None:
         if (factor := self._checkpointer.rate_factor(epoch)) != stepper.schedule.plateau_factor:

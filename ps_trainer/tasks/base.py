@@ -1,5 +1,6 @@
 """The interface between a task and the code that trains it."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -139,3 +140,7 @@ def as_tensors(weights: Arrays) -> dict[str, tf.Tensor]:
         else tf.constant(array)
         for name, array in weights.items()
     }
+
+
+def weight_count(specs: Mapping[str, WeightSpec]) -> int:
+    return sum(math.prod(spec.shape) for spec in specs.values())

@@ -1,7 +1,6 @@
 """What follows training, and what `evaluate` and `export` do: calibrating on the dev set, exporting and testing."""
 
 import json
-import math
 from collections.abc import Collection
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,7 +30,7 @@ from ps_trainer.export.folder import (
 )
 from ps_trainer.files import write_text
 from ps_trainer.tasks.asr.task import SpeechRecognition
-from ps_trainer.tasks.base import Evaluation, Task
+from ps_trainer.tasks.base import Evaluation, Task, weight_count
 from ps_trainer.tasks.pretrained.fine_tuning import FineTuning
 from ps_trainer.terminal import console
 
@@ -54,7 +53,7 @@ def plan_export(settings: Settings, task: Task, asked: ExportFormat | None) -> s
         raise BadInput(
             f"--model {settings.model} cannot be exported as {wanted}. Use --format {' or '.join(task.formats)}."
         )
-    weight_bytes = 4 * sum(math.prod(spec.shape) for spec in task.weight_specs.values())
+    weight_bytes = 4 * weight_count(task.weight_specs)
     names = {**_FILES, "deepspeech": clients.file_names(settings)}
     formats |= {each for each in task.formats if each in _FILES and _FILES[each][0] in earlier.get("files", ())}
     if "onnx" in formats and not find_spec("tf2onnx"):

@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from ps_trainer.membership.arrivals import Roster
 from ps_trainer.membership.membership import Membership
 from ps_trainer.processes import stop_request
 from ps_trainer.schemes.base import Scheme
-from ps_trainer.tasks.base import Task
 from ps_trainer.telemetry.steps import StepReport
 from ps_trainer.telemetry.stopwatch import Stopwatch
 from ps_trainer.tf_setup import LARGE_MODEL, release_freed_memory
@@ -37,7 +36,6 @@ class TrainingLoop:
     def __init__(
         self,
         stepper: Stepper,
-        task: Task,
         corpus: Corpus,
         scheme: Scheme,
         membership: Membership,
@@ -49,7 +47,6 @@ class TrainingLoop:
         self.progress = start.model_copy(deep=True)
         self.batches, self.batches_done = stepper.batches, start.batch  # of an epoch
         self._settings, self.schedule, self._corpus = stepper.settings, stepper.schedule, corpus
-        self._plan = lru_cache(maxsize=4)(partial(task.plan, corpus))
         self._passed: list[Progress] = []
         self._scheme, self._stepper, self._backend, self._membership = scheme, stepper, stepper.backend, membership
         self._outbox: queue.Queue[Snapshot | BaseException | None] = queue.Queue()
@@ -207,7 +204,7 @@ class TrainingLoop:
             progress.epochs, progress.batch, self.batches_done = progress.epochs + 1, 0, 0
             self._passed.append(progress.model_copy(deep=True))
             progress.begin_epoch()
-        audio_seconds = float(self._corpus.seconds[self._plan(epoch)[batch]].sum())
+        audio_seconds = float(self._corpus.seconds[self._stepper.shares.plan(epoch)[batch]].sum())
         self._stopwatch.count(step, audio_seconds)
         self.batches_done += 1
         progress.steps += 1

@@ -1,6 +1,6 @@
 """Praat's TextGrids. praatio writes them. Its reader stops without a word at a blank line or a cut, so ours counts.
 
-Praat's rule covers the long, short and chronological formats: only free-standing numbers, texts and flags mean anything.
+Praat has one rule for all three of its text formats: only free-standing numbers, texts and flags mean anything.
 """
 
 import re

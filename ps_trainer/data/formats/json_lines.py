@@ -49,16 +49,20 @@ def read(path: Location) -> Iterator[Row]:
             return replace(row, audio=audio)
         return replace(row, audio="", problem=f"{stem[-80:]} is not in {archive.name}")
 
-    for number, text in records(path):
+    for number, entry in entries(path):
+        yield unreadable_row(path, number, entry) if isinstance(entry, str) else row_of(number, entry)
+
+
+def entries(path: Location) -> Iterator[tuple[int, dict[str, Any] | str]]:
+    """Each line's objects, or what is wrong with it."""
+    for number, text in _records(path):
         try:
-            entries = entries_in(text)
+            yield from ((number, entry) for entry in _entries_in(text))
         except BadInput as problem:
-            yield unreadable_row(path, number, str(problem))
-        else:
-            yield from (row_of(number, entry) for entry in entries)
+            yield number, str(problem)
 
 
-def records(path: Location) -> Iterator[tuple[int, str]]:
+def _records(path: Location) -> Iterator[tuple[int, str]]:
     """Each line, or all those of an object that was printed over several, without an array's own marks."""
     lines = enumerate(text_lines(path), 1)
     for number, line in lines:
@@ -71,7 +75,7 @@ def records(path: Location) -> Iterator[tuple[int, str]]:
             yield number, text
 
 
-def entries_in(text: str) -> list[dict[str, Any]]:
+def _entries_in(text: str) -> list[dict[str, Any]]:
     try:
         entries = json.loads(f"[{text}]", parse_int=str, parse_float=str, parse_constant=str, strict=False)
     except json.JSONDecodeError as error:

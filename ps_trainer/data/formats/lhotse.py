@@ -157,18 +157,12 @@ class _Reader:
 
 def _entries(path: Location, kind: type[_Parsed]) -> Iterator[tuple[int, _Parsed | str]]:
     """Each line's entry, or what is wrong with it."""
-    for number, text in json_lines.records(path):
+    for number, entry in json_lines.entries(path):
         try:
-            entries = json_lines.entries_in(text)
-        except BadInput as problem:
-            yield number, str(problem)
-            continue
-        for entry in entries:
-            try:
-                yield number, kind.model_validate(entry)
-            except ValidationError as error:
-                first = error.errors()[0]
-                yield number, f"{'.'.join(map(str, first['loc']))} is wrong: {first['msg'].lower()}"
+            yield number, entry if isinstance(entry, str) else kind.model_validate(entry)
+        except ValidationError as error:
+            first = error.errors()[0]
+            yield number, f"{'.'.join(map(str, first['loc']))} is wrong: {first['msg'].lower()}"
 
 
 def _partner(path: Location, own: str, other: str) -> Location:
