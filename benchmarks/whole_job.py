@@ -135,13 +135,16 @@ def by_confidence(folder: Path) -> dict[float, tuple[int, float]]:
 
 
 def as_one_recording(folder: Path) -> dict[str, Any]:
+    """The clips' texts are joined too, so that both rates count the same characters."""
     dev, export = read_manifests([DEV]), f"--export_dir={folder}/export"
     join(iter(dev), folder / "dev.flac", np.inf)
     run("transcribe", export, folder / "dev.flac", "--format=eaf", f"--output_dir={folder}/out")
     heard = sorted(pympi.Eaf(folder / "out/dev.eaf").get_annotation_data_for_tier("transcript"))
+    apart = [json.loads(line)["text"] for line in run("transcribe", export, DEV, "--json")[1].splitlines()]
+    said = " ".join(row.text for row in dev)
     join(iter(dev * 10), folder / "long.flac", 3 * 3600)
     return {
-        "joined cer": error_rate([(" ".join(row.text for row in dev), " ".join(text for *_, text in heard))]),
+        "cers": [error_rate([(said, " ".join(texts))]) for texts in ([text for *_, text in heard], apart)],
         "peaks": [peak_megabytes("transcribe", export, folder / name) for name in ("dev.flac", "long.flac")],
     }
 
@@ -173,7 +176,7 @@ def main() -> None:
                 (f"WER with a {unit} model, and greedy", "{wer:.1%}, {greedy_wer:.1%}".format(**found[unit]))
                 for unit in UNITS
             ),
-            ("CER of dev as one recording, and as clips", f"{found['joined cer']:.2%}, {confident['0'][1]:.2%}"),
+            ("CER of dev as one recording, and as clips", "{:.2%}, {:.2%}".format(*found["cers"])),
             ("peak memory for that, and for 3 hours", "{:,.0f} MB, {:,.0f} MB".format(*found["peaks"])),
             (f"of {SWAPPED} swapped transcripts, in the first {LISTED}", len(caught)),
             *(

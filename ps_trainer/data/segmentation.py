@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from ps_trainer.data.audio import Floats
 
 LONGEST_SECONDS = 30.0
 _SLICES_PER_SECOND = 100
 _PAUSE, _MARGIN = 30, 25  # slices
-_SILENCE = -90  # decibels
+_SILENCE, _FLICKER, _STEADY_DEPTH = -90, 6, 25  # decibels
 _LONGEST_OVER_MEAN, _PAUSE_OVER_MEAN = 3.0, 0.75
 _Span = tuple[int, int]
 
@@ -89,11 +91,19 @@ def _sounds(levels: Floats, loudest: float) -> list[_Span]:
     Only the `loudest` level so far can tell a long stretch of noise from speech without a pause.
     """
     floor, loud = np.percentile(levels, [5, 99])
-    quiet = max(_SILENCE, np.clip(floor + 6, loud - 60, loudest - 12))
-    sounding = np.flatnonzero(levels > quiet)
+    quiet = max(_SILENCE, np.clip(floor + _FLICKER, loud - 60, loudest - 12))
+    sounding = np.flatnonzero((levels > quiet) & ~_is_steady_below(loud - _STEADY_DEPTH, levels))
     runs = np.split(sounding, np.flatnonzero(np.diff(sounding) > _PAUSE) + 1)
-    clear = np.clip(loudest - 19, quiet, quiet + 6)  # what stays below it is the noise's own flicker
+    clear = np.clip(loudest - 19, quiet, quiet + _FLICKER)  # what stays below it is the noise's own flicker
     return [(int(run[0]), int(run[-1]) + 1) for run in runs if (levels[run] > clear).any()]
+
+
+def _is_steady_below(most: float, levels: Floats) -> NDArray[np.bool_]:
+    """Noise that comes and goes is above the floor. But it keeps one level for as long as a pause, unlike speech."""
+    stretches = sliding_window_view(np.pad(levels, (0, _PAUSE), constant_values=np.inf), _PAUSE + 1)
+    highest = stretches.max(axis=1)
+    starts_one = (highest < most) & (highest < stretches.min(axis=1) + _FLICKER)
+    return np.convolve(starts_one, np.ones(_PAUSE + 1))[: len(levels)] > 0
 
 
 def _joined(runs: list[_Span], levels: Floats, long_pause: int, longest: float) -> Iterator[_Span]:

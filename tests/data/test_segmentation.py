@@ -61,3 +61,14 @@ def test_digital_silence_stays_out_of_the_pieces():
         np.float32
     )
     assert [(piece.start, len(piece.samples)) for piece in cut(samples)] == [(1.5 * at, RATE) for at in range(20)]
+
+
+def test_pauses_are_found_where_the_noise_comes_and_goes():
+    samples = np.concatenate([speech(2, 1.5, noise=noise) for noise in (0.001, 0.03, 0.003, 0.02)])[: -RATE // 2]
+    np.testing.assert_allclose(spans(samples)[:3], [(0, 2.25), (3.25, 5.75), (6.75, 9.25)], atol=0.11)
+
+
+def test_a_speaker_who_is_30_decibels_quieter_is_not_taken_for_noise():
+    syllables = 0.03 * speech(*[0.15, 0.05] * 10, noise=0.1)
+    samples = np.concatenate([speech(2, 2, noise=0.0005), syllables, speech(0, 2, 1, noise=0.0005)])
+    np.testing.assert_allclose(spans(samples)[1], (3.75, 6.25), atol=0.11)
