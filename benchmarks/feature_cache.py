@@ -17,7 +17,6 @@ from ps_trainer.processes import usable_cores
 
 TRAIN = harness.corpus("mboshi") / "train.csv"
 WORKERS, EPOCHS, STEP_SECONDS, CLIPS_IN_A_GROUP = 4, 5, 0.05, 100
-GPU_STEP_SECONDS = 0.1  # for 16 clips, or 46 s of audio
 
 
 def megabytes(cache: Path) -> float:
@@ -49,10 +48,10 @@ def packed(folder: Path) -> dict[str, Path]:
     return {"files": TRAIN, "tar": folder / "train.tar", "parquet": folder / "train.parquet"}
 
 
-def speeds(layout: str, folder: Path) -> list[float]:
+def speeds(layout: str, step_seconds: float, folder: Path) -> list[float]:
     """Of the first epoch and of the second. The steps sleep, which leaves the process's one core to the decoding."""
     flags = [*paced.TINY, "--audio_sample_rate=16000", f"--train_files={packed(folder)[layout]}", "--epochs=2"]
-    command = [*paced.program(GPU_STEP_SECONDS, folder), "train", *flags, *harness.own_folders(folder)]
+    command = [*paced.program(step_seconds, folder), "train", *flags, *harness.own_folders(folder)]
     harness.run(harness.on_cores(usable_cores()[-1:], command))
     first, second = harness.events(folder, "epoch_end")
     audio, seconds = first["audio_seconds"], first["training_seconds"]
@@ -62,13 +61,15 @@ def speeds(layout: str, folder: Path) -> list[float]:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--schemes", nargs="*", default=["local", "async", "sync"])
 parser.add_argument("--layouts", nargs="*", default=["files", "tar", "parquet"])
+parser.add_argument("--step_seconds", type=float, default=0.2, help="for 16 clips, or 46 s of audio")
 asked = parser.parse_args()
 rows = []
 for scheme in asked.schemes:
     (whole,) = harness.stored("whole", partial(shares, "async", 1))
     rows.append([scheme, *(f"{size / whole:.0%}" for size in harness.stored(scheme, partial(shares, scheme, WORKERS)))])
 harness.print_table(["scheme", *(f"worker {index}" for index in range(WORKERS))], rows)
-runs = {layout: harness.stored(layout, partial(speeds, layout)) for layout in asked.layouts}
+pace = asked.step_seconds
+runs = {layout: harness.stored(f"{layout}-{pace}", partial(speeds, layout, pace)) for layout in asked.layouts}
 harness.print_table(
     ["layout", "audio seconds a second, cold", "warm", "ratio"],
     [(layout, f"{cold:.0f}", f"{warm:.0f}", f"{cold / warm:.0%}") for layout, (cold, warm) in runs.items()],

@@ -179,10 +179,7 @@ def main() -> None:
             ("CER of dev as one recording, and as clips", "{:.2%}, {:.2%}".format(*found["cers"])),
             ("peak memory for that, and for 3 hours", "{:,.0f} MB, {:,.0f} MB".format(*found["peaks"])),
             (f"of {SWAPPED} swapped transcripts, in the first {LISTED}", len(caught)),
-            *(
-                (f"clips of confidence {least} or more", f"{n}, CER {cer:.1%}")
-                for least, (n, cer) in confident.items()
-            ),
+            *((f"clips of confidence {least} or more", f"{n}, CER {cer:.1%}") for least, (n, cer) in confident.items()),
         ],
     )
 
