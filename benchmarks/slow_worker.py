@@ -3,6 +3,7 @@
 Two cores cannot hold four machines, so a tiny model's step also sleeps, as it would while it waited for a GPU.
 """
 
+import argparse
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -36,7 +37,12 @@ CASES = {
     "local, growing rounds": (["--scheme=local"], []),
     "local, rounds of 2": (["--scheme=local", "--local_steps=2"], []),
 }
-results = {name: harness.stored(name, partial(side_by_side, *case)) for name, case in CASES.items()}
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--only", default="", help="the start of a case's name")
+only = parser.parse_args().only
+results = {
+    name: harness.stored(name, partial(side_by_side, *case)) for name, case in CASES.items() if name.startswith(only)
+}
 harness.print_table(
     ["scheme", "speed with the slow worker, over the speed without it"],
     [(name, f"{with_slow / without:.2f}") for name, (without, with_slow) in results.items()],

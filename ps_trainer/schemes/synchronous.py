@@ -85,14 +85,18 @@ class Sync(SingleModel):
         # With backups, an epoch's last few batches go to several workers, so that a slow one cannot hold them.
         takers = workers if quorum < len(workers) else workers[: len(groups)]
         seats, update = Seats({worker: place % len(groups) for place, worker in enumerate(takers)}), self._update
+        begun, needed = set[int](), min(quorum, len(groups))
 
         def arguments(worker: int) -> Arguments:
-            batches = groups[place := seats.take(worker)], later.get(worker, [])
+            begun.add(place := seats.take(worker))
+            batches = groups[place], later.get(worker, [])
             return *map(np.int64, (update, place, epoch)), *(np.array(each, np.int64) for each in batches)
 
         gathered, unsent = dict[int, list[StepReport]](), len(takers)
-        while len(gathered) < min(quorum, len(groups)):
-            while unsent and self._running < len(workers):
+        while len(gathered) < needed:
+            # A worker that has done its part takes no spare group, which would make it late for the next update.
+            resting = len(gathered) if len(begun) >= needed else 0
+            while unsent and self._running + resting < len(workers):
                 self._backend.submit(self._closure, arguments).add_done_callback(self._ended.put)
                 unsent, self._running = unsent - 1, self._running + 1
             (its_update, place, *_), rows, _ = self._ended.get().result()

@@ -1,6 +1,7 @@
 import itertools
 import threading
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -41,6 +42,18 @@ def test_with_a_backup_the_epoch_is_whole_without_a_stalled_worker_whose_late_gr
         np.concatenate([run.plan[step.batch] for step in pair]) for pair in zip(steps[::2], steps[1::2], strict=True)
     ]
     assert_close(run.weights(), run.adam(run.start, pairs, beta2=0.999**2), 1e-3)
+
+
+def test_a_worker_that_has_done_its_part_does_not_take_a_stalled_workers_too(speech):
+    run = Run(speech, scheme="sync", workers=3, backup_workers=1)
+    calls, release, both_have_begun = itertools.count(), threading.Event(), threading.Barrier(2, timeout=120)
+    one_at_a_time(run, before=lambda: release.wait(120) if next(calls) == 0 else both_have_begun.wait())
+    with mock.patch.object(run.backend, "submit", wraps=run.backend.submit) as submit:
+        for first in (0, 3):
+            gathered = run.scheme._gather(0, [first, first + 1, first + 2], first + 3, (0, 1, 2), quorum=2)
+            run.scheme._end_update(0, gathered)
+    release.set()
+    assert submit.call_count == 3 + 2
 
 
 @pytest.mark.parametrize(("rule", "full"), [("sqrt", 3), ("linear", 9), ("none", 1)])
