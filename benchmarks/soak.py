@@ -17,7 +17,7 @@ from roles import Roles
 
 from ps_trainer.cluster.spec import Role
 
-STEP_SECONDS, FAULT_SECONDS = 0.5, (120, 240)
+STEP_SECONDS = 0.5
 # A worker's machine fails far more often than the two that a run is started on.
 WORKER_FAULTS_FOR_ANOTHER = 10
 
@@ -32,11 +32,13 @@ def measure(folder: Path) -> dict[str, Any]:
         ordeal, end = Ordeal(roles, 0), time.monotonic() + 60 * minutes
         while time.monotonic() < end:
             ordeal.await_checkpoint()
-            ordeal.wait(max(0, min(chance.uniform(*FAULT_SECONDS), end - time.monotonic())))
+            ordeal.wait(max(0, min(chance.uniform(calm, 2 * calm), end - time.monotonic())))
             for role in roles.commands:
                 with suppress(psutil.NoSuchProcess):
                     if process := roles.tensorflow_process(role):
-                        memory.setdefault(process.pid, (role.job, []))[1].append(process.memory_info().rss / 1e6)
+                        # Without the libraries' pages, which the kernel may drop and read again at any time.
+                        own = (sizes := process.memory_info()).rss - sizes.shared
+                        memory.setdefault(process.pid, (str(role), []))[1].append(own / 1e6)
             is_rare = len(ordeal.dealt) % (WORKER_FAULTS_FOR_ANOTHER + 1) == WORKER_FAULTS_FOR_ANOTHER
             ordeal.deal(chance.choice(roles.all[:2] if is_rare else [*roles.workers, guest]), chance.choice(KINDS))
         ordeal.await_checkpoint()
@@ -51,13 +53,15 @@ def measure(folder: Path) -> dict[str, Any]:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--minutes", type=int, default=180)
-minutes = parser.parse_args().minutes
-run = harness.stored(f"{minutes}-minutes", measure)
+parser.add_argument("--calm", type=int, default=120, help="the least seconds between faults, and half the most")
+asked = parser.parse_args()
+minutes, calm = asked.minutes, asked.calm
+run = harness.stored(f"{minutes}-minutes-{calm}", measure)
 print(f"Goodput {run['goodput']:.1%} over {run['epochs']} epochs, with {run['regroups']} regroupings")
 print(", ".join(f"{count} x {job} {kind}" for (job, kind), count in Counter(map(tuple, run["faults"])).most_common()))
 rows = []
 for job in ("chief", "ps", "worker"):
-    lives = [sizes for its_job, sizes in run["memory"] if its_job == job]
+    lives = [sizes for role, sizes in run["memory"] if role.startswith(job)]
     growth = max(max(sizes) / sizes[0] - 1 for sizes in lives)
     rows.append([job, len(lives), f"{statistics.median(sizes[0] for sizes in lives):.0f}", f"{growth:.1%}"])
 harness.print_table(["role", "processes", "MB at first", "most growth of one"], rows)
