@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, NoReturn
+from unittest import mock
 
 import tensorflow as tf
 from tensorflow.python.distribute.coordinator import cluster_coordinator
 from tensorflow.python.eager import context
 from tensorflow.python.framework import meta_graph
 from tensorflow.python.ops import script_ops
+from tensorflow.python.training import server_lib
 
 _kept_alive: dict[str, Callable[..., Any]] = {}
 
@@ -44,6 +46,23 @@ def buffer_data_field(model: bytearray, index: int) -> int:
     return int(table.Pos + table.Offset(4))
 
 
+def strategy_with_room_for(workers: int, resolver: Any) -> Any:
+    """A `ParameterServerStrategy` under which no worker sees another, though it joins later.
+
+    TensorFlow takes device filters only when it first connects. A worker without one would load its functions again
+    at every change of the cluster, and keep the old ones in memory.
+    """
+
+    class Filters(server_lib.ClusterDeviceFilters):
+        def __init__(self) -> None:
+            super().__init__()
+            for number in range(workers):
+                self.set_device_filters("worker", number, ["/job:ps", "/job:chief"])
+
+    with mock.patch.object(server_lib, "ClusterDeviceFilters", Filters):
+        return tf.distribute.experimental.ParameterServerStrategy(resolver)
+
+
 def connect_workers(addresses: Mapping[int, str]) -> None:
     """Makes these the cluster's workers, by their task numbers, while those that stay go on working.
 
@@ -51,11 +70,9 @@ def connect_workers(addresses: Mapping[int, str]) -> None:
     """
     server = copy.deepcopy(context.get_server_def())
     tasks = next(job.tasks for job in server.cluster.job if job.name == "worker")
-    filters = next(job.tasks for job in server.cluster_device_filters.jobs if job.name == "worker")
     tasks.clear()
     tasks.update(addresses)
-    for number in addresses.keys() - filters.keys():  # a worker that sees no other is not disturbed by a change
-        filters[number].CopyFrom(filters[0])
+    server.ClearField("cluster_device_filters")
     context.update_server_def(server)
 
 

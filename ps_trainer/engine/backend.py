@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from ps_trainer import tf_private
 from ps_trainer.cluster.hardware import Hardware
-from ps_trainer.cluster.spec import Address, Cluster
+from ps_trainer.cluster.spec import MOST_WORKERS, Address, Cluster
 
 Arguments = Sequence[Any]
 
@@ -117,7 +117,7 @@ class ParameterServerBackend(_Remote):
             rpc_layer="grpc",
             num_accelerators={"GPU": 0},  # a step places its own work on a worker's GPUs
         )
-        self._strategy = tf.distribute.experimental.ParameterServerStrategy(resolver)
+        self._strategy = tf_private.strategy_with_room_for(MOST_WORKERS, resolver)
         self._coordinator = tf_private.ElasticCoordinator(self._strategy)
         self._scheduling, self._changing, self._connecting = (threading.Lock() for _ in range(3))
         self._indices, self._retire = list(self._numbers), dict[int, Callable[[], None]]()
