@@ -34,6 +34,7 @@ _SHUTDOWN_SECONDS = 8.0
 _RETURN_SECONDS = 30.0  # how long a former member that is silent is waited for
 _SETTLING_SECONDS = 120.0  # for which the workers' number must stay far from the first, before it is tuned for
 _LAST_WORD_SECONDS = 3.0
+_MOST_ARRIVALS = 100  # at each, TensorFlow leaves four threads in the chief and in every ps, until they restart
 _BROKEN_CONNECTION = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -52,6 +53,7 @@ class Membership:
         self._failed: set[int] = set()  # workers whose closure has lost its connection
         self._roster: Roster | None = None
         self._arrivals: dict[Peer, Arrival] = {}
+        self._arrivals_left = _MOST_ARRIVALS
         self._is_setting_up, self._gathering_since = True, time.monotonic()
         self._tuned_for, self._in_tune_at = 0, time.monotonic()
         self._watcher_error: BaseException | None = None
@@ -78,6 +80,8 @@ class Membership:
             rows.append(row := peer.task_status)
             if peer in self._arrivals:
                 row.state = "joining"
+            elif peer.is_leaving and peer not in self._members:
+                row.state = "left"
             elif not self._is_setting_up and peer not in self._members:
                 row.state = f"{'lost' if peer.role in self._lost else 'absent'}: {peer.state}"
             elif self.hardware and peer.role.job == "worker":
@@ -243,13 +247,15 @@ class Membership:
 
     def _admit(self, peer: Peer, status: PeerStatus, roster: Roster) -> None:
         assert self.hardware
-        if not (rejection := _hardware_rejection(peer, status, self.hardware)):
-            self._failed.discard(peer.role.index)
-            self._arrivals[peer] = Arrival(peer, status, roster, self._settings.startup_timeout)
-        elif self._workers_present() or peer.is_unlisted:
+        rejection = _hardware_rejection(peer, status, self.hardware)
+        if rejection and (self._workers_present() or peer.is_unlisted):
             self._reject(peer, rejection)
-        else:
+        elif rejection or not self._arrivals_left:
             self._regroup_for(peer)
+        else:
+            self._failed.discard(peer.role.index)
+            self._arrivals_left -= 1
+            self._arrivals[peer] = Arrival(peer, status, roster, self._settings.startup_timeout)
 
     def _follow(self, peer: Peer, arrival: Arrival) -> None:
         is_gone = peer.why_gone(arrival.status)

@@ -1,5 +1,6 @@
 """Machines that the cluster does not list. These also pin what tf_private.py does to TensorFlow's coordinator."""
 
+import json
 import shutil
 import signal
 import string
@@ -11,7 +12,10 @@ from tests.clusters.hosts import hosts_on_a_switch
 from tests.clusters.lab import CHIEF, PACED, PS, WITH_A_PS, Lab, under, worker
 from tests.processes import local_jobs, wait_until
 
-SETTLE_SOON = "from ps_trainer.membership import membership; membership._SETTLING_SECONDS = 2"
+
+def with_membership(setting):
+    statement = f"from ps_trainer.membership import membership; membership.{setting}"
+    return PACED.replace("    precision.cpu_has", f"    {statement}\n    precision.cpu_has")
 
 
 def join(lab, corpus, *flags, host=()):
@@ -36,6 +40,8 @@ def test_a_machine_joins_leaves_and_returns_while_the_others_train(processes, sp
     guest.wait(130)
     lab.chief.wait_for_text("has left")
     lab.await_training(1)
+    status = lab.folder / "status.json"
+    wait_until(lambda: json.loads(status.read_text())["tasks"][-1]["state"] == "left", "the status to say so")
     lab.commands[worker(2)] = join(lab, own_copy)
     lab.await_event("worker_joined", worker(2), count=2)
     lab.await_training(1, 2)
@@ -62,12 +68,28 @@ def test_one_on_another_host_outlasts_a_lost_ps_and_a_lost_chief(processes, spee
 @pytest.mark.slow
 def test_the_scheme_is_tuned_again_once_the_workers_have_more_than_doubled(processes, speech, tmp_path):
     lab = Lab(processes, speech, tmp_path, "local", workers=1)
-    lab.program = PACED.replace("    precision.cpu_has", f"    {SETTLE_SOON}\n    precision.cpu_has")
+    lab.program = with_membership("_SETTLING_SECONDS = 2")
     lab.start_all().commands[worker(1)] = join(lab, speech)
     lab.chief.wait_for_text("Regrouping, to tune the scheme for 2 workers").wait_for_text("1 ps and 2 workers")
     lab.await_training(0, 1)
     lab.finish()
     assert len(lab.events("regroup")) == 1
+
+
+@pytest.mark.slow
+def test_after_many_arrivals_the_next_comes_by_a_regrouping_that_loses_nothing(processes, speech, tmp_path):
+    lab = Lab(processes, speech, tmp_path, "local")
+    lab.program = with_membership("_MOST_ARRIVALS = 1")
+    lab.start_all().kill(worker(0))
+    lab.start(worker(0))
+    lab.await_event("worker_joined", worker(0), count=2)
+    assert not lab.events("regroup")
+    lab.commands[worker(2)] = join(lab, speech)
+    lab.await_event("worker_joined", worker(2))
+    lab.await_training(0, 1, 2)
+    lab.finish()
+    (regroup,), (_, restart) = lab.events("regroup"), lab.events("run_start")
+    assert restart["step"] == max(each["step"] for each in lab.events("checkpoint") if each["time"] < regroup["time"])
 
 
 @pytest.mark.slow
