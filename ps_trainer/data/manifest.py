@@ -112,7 +112,8 @@ def _of_a_folder(folder: Location, reading: Reading) -> _Readers:
         return _of_a_file(folder / spontaneous[0], reading)
     names = files_below(folder)
     if chapters := [name for name in names if folders.is_librispeech(name)]:
-        return _each(folders.read_librispeech, splits.by_their_folders(folder, chapters))
+        grouped = splits.by_their_folders(chapters, str).items()
+        return _each(folders.read_librispeech, {split: [folder / name for name in names] for split, names in grouped})
     if folders.is_thchs(folder, names):
         return {None: partial(folders.read_thchs, folder, names)}
     clips = folders.clips_among(names)

@@ -1,13 +1,15 @@
 """Which of a corpus's files and folders are for training, dev and test, going by their names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from ps_trainer.data.rows import Split
 from ps_trainer.files import is_file, is_folder, names_in
 from ps_trainer.storage.paths import Location
 
 Parts = dict[Split | None, list[Location]]
+Item = TypeVar("Item")
 
 _WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -45,15 +47,15 @@ def sets_in(folder: Location, depth: int = 0) -> Parts:
     return sets_in(folder / below[0], depth + 1) if below and depth < _DEEPEST else {}
 
 
-def by_their_folders(folder: Location, names: list[str]) -> Parts:
-    """Files at any depth, by the first of their folders that names a set. The others are for training."""
-    splits = [next(filter(None, map(split_of, name.split("/")[:-1])), None) for name in names]
-    if not any(splits):
-        return {None: [folder / name for name in names]}
-    sets: Parts = {}
-    for name, split in zip(names, splits, strict=True):
-        sets.setdefault(split or "train", []).append(folder / name)
-    return sets
+def by_their_folders(items: Iterable[Item], path_of: Callable[[Item], str]) -> dict[Split | None, list[Item]]:
+    """By the first folder of each one's path within the corpus that names a set. The others are for training."""
+    sets: dict[Split | None, list[Item]] = {}
+    is_divided = False
+    for item in items:
+        split = next(filter(None, map(split_of, path_of(item).split("/")[:-1])), None)
+        is_divided |= split is not None
+        sets.setdefault(split or "train", []).append(item)
+    return sets if is_divided else {None: sets.get("train", [])}
 
 
 def _grouped(folder: Location, names: Iterable[str]) -> Parts:

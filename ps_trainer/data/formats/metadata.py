@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from ps_trainer.data import splits
 from ps_trainer.data.rows import Row, Split, absolute, folder_of, locate_audio, unreadable_row
-from ps_trainer.data.splits import split_of
 from ps_trainer.data.transcripts import tidy
 from ps_trainer.files import is_file, is_folder
 from ps_trainer.storage.paths import Location, locate
@@ -62,11 +62,5 @@ def read_mls(path: Location) -> Iterator[Row]:
 
 def by_their_folders(folder: Location, rows: Iterable[Row]) -> dict[Split | None, list[Row]]:
     """An audiofolder's one list may hold the clips of `train/` and of `test/`."""
-    sets: dict[Split | None, list[Row]] = {}
     root = f"{absolute(folder)}/"
-    for row in rows:
-        inner = row.audio.removeprefix(root).split("/")[:-1] if row.audio.startswith(root) else []
-        sets.setdefault(next(filter(None, map(split_of, inner)), None), []).append(row)
-    if len(sets) > 1 and None in sets:
-        sets["train"] = sorted([*sets.get("train", ()), *sets.pop(None)], key=lambda row: row.line)
-    return sets or {None: []}
+    return splits.by_their_folders(rows, lambda row: row.audio.removeprefix(root) if row.audio.startswith(root) else "")
