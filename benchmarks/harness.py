@@ -18,6 +18,11 @@ RECIPES = ROOT / "cluster_configs/recipes"
 DIGITS_RECIPE = RECIPES / "digits.yaml"
 # The model and batch size at which speeds are compared.
 N_HIDDEN, BATCH_SIZE = 375, 16
+# A process of its own, whose only child is the command.
+_WITH_PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def corpus(name: str) -> Path:
@@ -76,6 +81,13 @@ def run(command: Sequence[object], exit_code: int = 0) -> tuple[float, str]:
     if result.returncode != exit_code:
         sys.exit(f"{command} ended with {result.returncode}:\n{result.stdout}{result.stderr}")
     return time.perf_counter() - start, result.stdout
+
+
+def run_with_peak(command: Sequence[object]) -> tuple[float, str, int]:
+    """As `run`, and the peak resident bytes of its largest process. Linux only."""
+    seconds, output = run([sys.executable, "-c", _WITH_PEAK, *command])
+    *lines, peak = output.splitlines(keepends=True)
+    return seconds, "".join(lines), 1024 * int(peak)
 
 
 def summary(folder: Path) -> Any:

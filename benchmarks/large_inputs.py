@@ -2,26 +2,14 @@
 
 import itertools
 import json
-import sys
 from functools import partial
 from pathlib import Path
 
-from harness import PROGRAM, corpus, print_table, run, stored
+from harness import PROGRAM, corpus, print_table, run_with_peak, stored
 
 from ps_trainer.data.manifest import read_manifests
 
 ROWS = (100_000, 1_000_000)
-# A process of its own, whose only child is the command.
-WITH_PEAK = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
-)
-
-
-def measured(*words: object) -> tuple[list[str], dict]:
-    seconds, output = run([sys.executable, "-c", WITH_PEAK, *PROGRAM, *words, "--json"])
-    result, peak = output.splitlines()
-    return [f"{seconds:.0f}", f"{float(peak):.0f}"], json.loads(result)
 
 
 def check(count: int, folder: Path) -> list[str]:
@@ -34,8 +22,9 @@ def check(count: int, folder: Path) -> list[str]:
         for number, clip in zip(range(count), itertools.cycle(clips)):
             manifest.write(f"speaker-{number // len(clips)}/{Path(clip).name},0,{f'{number:07} ' * 10}\n")
     # Frames so close together that a spoken digit has room for a sentence.
-    figures, result = measured("data", "check", folder / "all.csv", "--audio_sample_rate=8000", "--feature_win_step=1")
-    return [f"{count:,}", f"{result['usable']:,}", *figures]
+    flags = ["--audio_sample_rate=8000", "--feature_win_step=1", "--json"]
+    seconds, output, peak = run_with_peak([*PROGRAM, "data", "check", folder / "all.csv", *flags])
+    return [f"{count:,}", f"{json.loads(output)['usable']:,}", f"{seconds:.0f}", f"{peak / 2**20:.0f}"]
 
 
 print_table(["rows", "usable", "seconds", "MiB"], [stored(f"{count}-rows", partial(check, count)) for count in ROWS])

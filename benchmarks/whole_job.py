@@ -3,8 +3,6 @@
 import argparse
 import json
 import random
-import subprocess
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -68,18 +66,6 @@ def error_rate(pairs: list[tuple[str, str]]) -> float:
     return sum(Levenshtein.distance(*pair) for pair in pairs) / sum(len(said) for said, _ in pairs)
 
 
-def peak_megabytes(*words: object) -> float:
-    command = [*harness.PROGRAM, *map(str, words)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        peak = 0
-        while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max([peak, *(int(line.split()[1]) for line in status.splitlines() if line.startswith("VmHWM"))])
-            time.sleep(0.2)
-    assert process.returncode == 0
-    return peak / 1000
-
-
 def prepare(folder: Path) -> dict[str, Any]:
     """The clips that `data check` is timed on are FLAC files, as the recordings are."""
     (recordings := folder / "recordings").mkdir()
@@ -121,10 +107,14 @@ def with_language_model(folder: Path, unit: str) -> dict[str, float]:
     return {name: scores[name] for name in ("wer", "greedy_wer")}
 
 
-def by_confidence(folder: Path) -> dict[float, tuple[int, float]]:
-    """For each least confidence, the number of dev clips that have it, and their CER."""
+def one_by_one(folder: Path) -> list[Any]:
+    """The dev clips' transcriptions."""
     output = run("transcribe", f"--export_dir={folder}/export", DEV, "--json", "--word_times")[1]
-    lines = list(map(json.loads, output.splitlines()))
+    return list(map(json.loads, output.splitlines()))
+
+
+def by_confidence(lines: list[Any]) -> dict[float, tuple[int, float]]:
+    """For each least confidence, the number of dev clips that have it, and their CER."""
     pairs = [(row.text, line["text"]) for row, line in zip(read_manifests([DEV]), lines, strict=True)]
     confidences = [np.mean([word["confidence"] for word in line["words"]] or [0]) for line in lines]
     return {
@@ -134,30 +124,31 @@ def by_confidence(folder: Path) -> dict[float, tuple[int, float]]:
     }
 
 
-def as_one_recording(folder: Path) -> dict[str, Any]:
+def as_one_recording(folder: Path, apart: list[str]) -> dict[str, Any]:
     """The clips' texts are joined too, so that both rates count the same characters."""
     dev, export = read_manifests([DEV]), f"--export_dir={folder}/export"
     join(iter(dev), folder / "dev.flac", np.inf)
     run("transcribe", export, folder / "dev.flac", "--format=eaf", f"--output_dir={folder}/out")
     heard = sorted(pympi.Eaf(folder / "out/dev.eaf").get_annotation_data_for_tier("transcript"))
-    apart = [json.loads(line)["text"] for line in run("transcribe", export, DEV, "--json")[1].splitlines()]
     said = " ".join(row.text for row in dev)
     join(iter(dev * 10), folder / "long.flac", 3 * 3600)
+    command = [*harness.PROGRAM, "transcribe", export]
     return {
         "cers": [error_rate([(said, " ".join(texts))]) for texts in ([text for *_, text in heard], apart)],
-        "peaks": [peak_megabytes("transcribe", export, folder / name) for name in ("dev.flac", "long.flac")],
+        "peaks": [harness.run_with_peak([*command, folder / name])[2] / 1e6 for name in ("dev.flac", "long.flac")],
     }
 
 
 def measure(time_limit: str, folder: Path) -> dict[str, Any]:
     found = prepare(folder)
     train(folder, time_limit)
+    clips = one_by_one(folder)
     return {
         **found,
         "doubtful": most_doubtful(folder),
         **{unit: with_language_model(folder, unit) for unit in UNITS},
-        "by confidence": by_confidence(folder),
-        **as_one_recording(folder),
+        "by confidence": by_confidence(clips),
+        **as_one_recording(folder, [clip["text"] for clip in clips]),
     }
 
 
