@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import harness
 
-SEEDS = (4568, 1, 2)
+SEEDS = (4568, 1, 2, 3, 4, 5, 6, 7)
 WORKERS = (4, 12)
 CONV = ("--model=conv", "--n_layers=8", "--kernel_size=7", "--dropout_rate=0.1")
 
@@ -24,7 +24,7 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "bilstm": Workload("digits", "fsdd", "test", "wer", {"local": 3, "async": 1, "sync": 1, "allreduce": 1}),
+    "bilstm": Workload("digits", "fsdd", "test", "wer", {"local": 8, "async": 1, "sync": 1, "allreduce": 1}),
     "conv": Workload("digits", "fsdd", "test", "wer", {"local": 1}, CONV),
     "speaker": Workload("speaker", "an4", "dev", "eer", {"local": 1}),
 }
