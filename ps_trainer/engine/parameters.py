@@ -8,6 +8,7 @@ from ps_trainer.errors import BadInput
 from ps_trainer.optim.adamw import AdamW
 from ps_trainer.optim.muon import Muon
 from ps_trainer.tasks.base import ParameterGroup, WeightSpec, weight_count
+from ps_trainer.tf_setup import LARGE_MODEL
 
 
 class Parameters:
@@ -24,6 +25,7 @@ class Parameters:
             raise BadInput(f"Two parameter groups of {settings.model} have the same name. Give each its own.")
         self.optimisers = {group: (group.optimiser or AdamW.from_settings)(settings) for group in groups}
         self.trained_size, self.frozen_size = weight_count(self.trained), weight_count(self.frozen)
+        self.is_large = self.trained_size > LARGE_MODEL
 
     def __str__(self) -> str:
         whole = f"{self.trained_size + self.frozen_size:,} weights"

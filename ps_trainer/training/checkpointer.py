@@ -83,6 +83,8 @@ class Checkpointer:
         restored = self._checkpoints.restore(partial(probe.finds_diverged, self._corpus))
         start = self._resume(*restored) if restored else self._begin()
         self._start = None if self.is_done else start._replace(optimiser={})
+        if self._start and Parameters(self._task.weight_specs, settings).is_large:
+            probe.untrained_loss(start.weights)  # before the scheme makes its own copies
         return start
 
     def measure_start(self) -> None:

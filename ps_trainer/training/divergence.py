@@ -44,6 +44,14 @@ class Probe:
         mode = Mode(cudnn=bool(tf.config.get_visible_devices("GPU")))
         self._losses = tf.function(lambda weights, batch: task.losses(weights, batch, mode), autograph=False)
 
+    def untrained_loss(self, like: Arrays) -> float:
+        """The first call takes the memory of another copy of the trained weights."""
+        if self._untrained_loss is None:
+            # Frozen weights may be pretrained. Zeros are as ignorant as random ones, and take no memory.
+            blank = {name: new_array(array.shape) for name, array in like.items() if name not in self._trained}
+            self._untrained_loss = max(_LEAST_UNTRAINED_LOSS, self._loss(blank | self._untrained()))
+        return self._untrained_loss
+
     def start_from(self, start: Snapshot) -> None:
         self._first = self._lowest = self._relative_loss(start.weights)
         self._is_new_run, self._size = not start.progress.steps, self._size_of(start.weights)
@@ -74,12 +82,8 @@ class Probe:
         return initial_weights(self._trained, self._settings.random_seed)
 
     def _relative_loss(self, weights: Arrays) -> float:
-        if self._untrained_loss is None:
-            # Frozen weights may be pretrained. Zeros are as ignorant as random ones, and take no memory.
-            blank = {name: new_array(array.shape) for name, array in weights.items() if name not in self._trained}
-            self._untrained_loss = max(_LEAST_UNTRAINED_LOSS, self._loss(blank | self._untrained()))
-        loss = self._loss(weights)
-        return loss / self._untrained_loss if math.isfinite(loss) else math.inf
+        untrained, loss = self.untrained_loss(weights), self._loss(weights)
+        return loss / untrained if math.isfinite(loss) else math.inf
 
     def _loss(self, weights: Arrays) -> float:
         return float(np.mean(self._losses(as_tensors(weights), self._batch), dtype=np.float64))

@@ -24,7 +24,7 @@ from ps_trainer.processes import stop_request
 from ps_trainer.schemes.base import Scheme
 from ps_trainer.telemetry.steps import StepReport
 from ps_trainer.telemetry.stopwatch import Stopwatch
-from ps_trainer.tf_setup import LARGE_MODEL, release_freed_memory
+from ps_trainer.tf_setup import release_freed_memory
 from ps_trainer.training.divergence import diverged
 from ps_trainer.training.time_limit import REHEARSALS, has_ended, seconds_used
 
@@ -69,9 +69,12 @@ class TrainingLoop:
         self._membership.worker_history.start_counting(self.progress.live_worker_seconds, self.progress.times_lost)
         thread = threading.Thread(target=self._run, args=(self.progress,), daemon=True)
         self._membership.admit_to(self._roster())
+        if self._stepper.parameters.is_large:
+            self._chief_is_free.clear()  # it holds the starting weights, which are as large as a snapshot
         thread.start()
         try:
             meanwhile()
+            self._chief_is_free.set()
             while snapshot := self._next():
                 yield snapshot
                 del snapshot  # so that two are never in memory
@@ -181,7 +184,7 @@ class TrainingLoop:
         with self._stopwatch.chief_at("checkpoints"), self._stopwatch.workers_idle(for_snapshot=True):
             state = itertools.chain(self._scheme.optimiser_state(), self._stepper.loss_scale.state().items())
             optimiser = SpooledArrays(self._if_finite(state, progress))
-            if self._stepper.parameters.trained_size > LARGE_MODEL:
+            if self._stepper.parameters.is_large:
                 release_freed_memory()  # gRPC's buffers, before the largest allocation
             weights = dict(self._if_finite(self._scheme.weights().items(), progress))
         self._count_time_and_bytes(progress)

@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 import signal
+import threading
+import time
 import zipfile
 from contextlib import closing, suppress
 
@@ -20,6 +22,8 @@ from ps_trainer.errors import BadInput, Failure, Interrupted
 from ps_trainer.membership.membership import Membership
 from ps_trainer.membership.worker_history import WorkerHistory
 from ps_trainer.roles.chief import Chief
+from ps_trainer.schemes.local.scheme import Local
+from ps_trainer.training.divergence import Probe
 from ps_trainer.training.warm_start import resolve_warm_start
 from tests.corpora import TRAIN_CLIPS, tiny_settings, write_manifest
 from tests.processes import contents, events, last_arrays, summary
@@ -196,3 +200,28 @@ def test_more_epochs_are_added_once_for_a_job(run, speech, monkeypatch, variable
             raise Interrupted(signal.SIGTERM)
     monkeypatch.setenv(variable, later_job)
     assert with_total_epochs(settings).epochs == total
+
+
+def test_a_large_models_extra_copies_are_never_in_memory_together(speech, tmp_path, monkeypatch):
+    order, has_trained = [], threading.Event()
+
+    def note(owner, name, before=lambda: None, after=lambda: None):
+        method = getattr(owner, name)
+
+        def noted(*arguments):
+            before()
+            result = method(*arguments)
+            order.append(name)
+            after()
+            return result
+
+        monkeypatch.setattr(owner, name, noted)
+
+    monkeypatch.setattr("ps_trainer.engine.parameters.LARGE_MODEL", 0)
+    note(Probe, "_untrained")
+    note(Local, "__init__")
+    note(Local, "train", after=has_trained.set)
+    note(Probe, "start_from", before=lambda: has_trained.wait(60) and time.sleep(1))
+    note(Local, "weights")
+    train(speech, tmp_path, epochs=1, scheme="local")
+    assert order == ["_untrained", "__init__", "train", "start_from", "weights"]

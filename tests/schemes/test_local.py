@@ -15,7 +15,7 @@ from ps_trainer.engine.buckets import Buckets
 from ps_trainer.engine.parameters import Parameters
 from ps_trainer.optim.schedule import Schedule
 from ps_trainer.schemes.batch_queue import BatchQueue
-from ps_trainer.schemes.local import chief_copy, rounds
+from ps_trainer.schemes.local import rounds
 from ps_trainer.schemes.local.outer import OuterStore
 from ps_trainer.schemes.local.rounds import longest_round, round_batches
 from ps_trainer.schemes.local.scheme import Local
@@ -34,7 +34,7 @@ def on_the_ps(run):
 
 @pytest.mark.parametrize("is_large", [False, True])
 def test_uncompressed_rounds_are_nesterovs_step_on_the_difference(speech, monkeypatch, is_large):
-    monkeypatch.setattr(chief_copy, "LARGE_MODEL", 0 if is_large else 10**9)
+    monkeypatch.setattr("ps_trainer.engine.parameters.LARGE_MODEL", 0 if is_large else 10**9)
     run = Run(speech, scheme="local", local_bits=32, local_steps=3, outer_momentum=0.5, shards=2)
     run.train(first=BATCHES - 6, epoch=50)
     weights, velocity, state = run.start, dict.fromkeys(run.start, 0), {}

@@ -14,7 +14,6 @@ from ps_trainer.data.audio import Floats
 from ps_trainer.engine.buckets import Bucket, Buckets
 from ps_trainer.engine.graphs import in_turn
 from ps_trainer.schemes.local.outer import OuterStore
-from ps_trainer.tf_setup import LARGE_MODEL
 
 _VELOCITY = "outer_velocity/"
 
@@ -25,7 +24,7 @@ class ChiefCopy:
         self._buckets, self._store, self._momentum = buckets, store, momentum
         self._ahead, self._leads = [], []
         # The lead is small and forgets its rounding, so 16 bits do where memory is scarce.
-        dtype = tf.bfloat16 if buckets.parameters.trained_size > LARGE_MODEL else tf.float32
+        dtype = tf.bfloat16 if buckets.parameters.is_large else tf.float32
         # The velocity belongs to its run: a new one that starts from these weights begins at rest.
         needed = {_VELOCITY + name for name in buckets.parameters.trained}
         is_moving = start.progress.steps and needed <= set(start.optimiser)
