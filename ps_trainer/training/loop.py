@@ -69,12 +69,13 @@ class TrainingLoop:
         self._membership.worker_history.start_counting(self.progress.live_worker_seconds, self.progress.times_lost)
         thread = threading.Thread(target=self._run, args=(self.progress,), daemon=True)
         self._membership.admit_to(self._roster())
-        if self._stepper.parameters.is_large:
+        if is_large := self._stepper.parameters.is_large:
             self._chief_is_free.clear()  # it holds the starting weights, which are as large as a snapshot
         thread.start()
         try:
             meanwhile()
-            self._chief_is_free.set()
+            if is_large:
+                self._chief_is_free.set()
             while snapshot := self._next():
                 yield snapshot
                 del snapshot  # so that two are never in memory

@@ -202,26 +202,38 @@ def test_more_epochs_are_added_once_for_a_job(run, speech, monkeypatch, variable
     assert with_total_epochs(settings).epochs == total
 
 
-def test_a_large_models_extra_copies_are_never_in_memory_together(speech, tmp_path, monkeypatch):
-    order, has_trained = [], threading.Event()
+@pytest.mark.parametrize(
+    ("limit", "first"),
+    [
+        (0, ["_untrained", "__init__", "train", "start_from", "weights"]),
+        (10**9, ["__init__", "train", "weights", "_untrained", "start_from"]),
+    ],
+)
+def test_snapshots_and_a_large_models_start_take_turns_in_memory(speech, tmp_path, monkeypatch, limit, first):
+    order, reached = [], threading.Event()
 
-    def note(owner, name, before=lambda: None, after=lambda: None):
+    def note(owner, name, before=lambda: None):
         method = getattr(owner, name)
 
         def noted(*arguments):
             before()
             result = method(*arguments)
             order.append(name)
-            after()
+            if name == ("weights" if limit else "train"):
+                reached.set()
             return result
 
         monkeypatch.setattr(owner, name, noted)
 
-    monkeypatch.setattr("ps_trainer.engine.parameters.LARGE_MODEL", 0)
-    note(Probe, "_untrained")
-    note(Local, "__init__")
-    note(Local, "train", after=has_trained.set)
-    note(Probe, "start_from", before=lambda: has_trained.wait(60) and time.sleep(1))
-    note(Local, "weights")
-    train(speech, tmp_path, epochs=1, scheme="local")
-    assert order == ["_untrained", "__init__", "train", "start_from", "weights"]
+    def dawdle():
+        assert reached.wait(60)
+        time.sleep(1)  # for the training to go as far as it may
+
+    monkeypatch.setattr("ps_trainer.engine.parameters.LARGE_MODEL", limit)
+    for owner, name in (Probe, "_untrained"), (Local, "__init__"), (Local, "train"), (Local, "weights"):
+        note(owner, name)
+    note(Probe, "start_from", dawdle)
+    note(Probe, "check", dawdle)
+    train(speech, tmp_path, epochs=2, scheme="local")
+    del order[len(order) - 1 - order[::-1].index("train")]  # the second epoch runs beside the chief's work
+    assert order == [*first, "check", "weights", "check"]
