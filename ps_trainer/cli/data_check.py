@@ -1,5 +1,6 @@
 """`ps-trainer data check`: training's own reading of its sets, without TensorFlow or the cache."""
 
+import itertools
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ from ps_trainer.terminal import console
 from ps_trainer.tf_setup import start_tensorflow
 
 _OUR_SETS: dict[str, type[Sets]] = {"asr": TranscribedSets, "speaker": SpeakerSets}
+_PIECES_AT_ONCE = 4096
 
 
 def check_data(arguments: Arguments) -> None:
@@ -48,7 +50,9 @@ def check_data(arguments: Arguments) -> None:
         reason, _, _ = str(refusal).partition("\n  ")  # its rows are in the findings
         raise BadInput(f"Training would stop here. {reason}") from None
     finally:
-        console.output(_findings(settings, corpora, places, as_json=arguments.options.as_json))
+        pieces = _findings(settings, corpora, places, as_json=arguments.options.as_json)
+        while text := "".join(itertools.islice(pieces, _PIECES_AT_ONCE)):
+            console.output(text, end="")
 
 
 def _sets_of(settings: Settings) -> Sets:
@@ -97,7 +101,10 @@ def _files(settings: Settings, split: Split) -> list[Location]:
     return files
 
 
-def _findings(settings: Settings, corpora: dict[Split, Corpus], shared: list[dict[str, Any]], *, as_json: bool) -> str:
+def _findings(
+    settings: Settings, corpora: dict[Split, Corpus], shared: list[dict[str, Any]], *, as_json: bool
+) -> Iterator[str]:
+    """The output in pieces, since each of a million rows may have a finding."""
     each, text = corpora.values(), {"letter_case": settings.letter_case, "punctuation": settings.punctuation}
     skipped = [row for corpus in each for row in corpus.skipped]
     characters = "".join(Alphabet.from_texts(row.text for corpus in each for row in corpus.rows).labels)
@@ -106,12 +113,13 @@ def _findings(settings: Settings, corpora: dict[Split, Corpus], shared: list[dic
     if as_json:
         totals = {"usable": sum(map(len, each)), "seconds": round(sum(corpus.seconds.sum() for corpus in each), 3)}
         rows = {"skipped": [row._asdict() for row in skipped], "clips_in_common": len(shared), "in_common": shared}
-        return json.dumps({**totals, "characters": characters, **text, **rows, "sets": files, **survey.as_json()})
-    lines = [*survey.tables(), *survey.findings(), *map(str, skipped)]
-    lines += (str(Skipped(**row, reason="dev or test has this audio too")) for row in shared)
-    for split, corpus in corpora.items():
-        lines.append(f"{NAMES[split].capitalize()}, {', '.join(files[split])}: {corpus.contents()}")
+        found = {**totals, "characters": characters, **text, **rows, "sets": files, **survey.as_json()}
+        return itertools.chain(json.JSONEncoder().iterencode(found), "\n")
+    in_common = (Skipped(**row, reason="dev or test has this audio too") for row in shared)
+    ending = [f"{NAMES[at].capitalize()}, {', '.join(files[at])}: {own.contents()}" for at, own in corpora.items()]
     if shared:
-        lines.append(f"Training would leave out {console.count(len(shared), 'clip')} in common with dev or test")
+        ending.append(f"Training would leave out {console.count(len(shared), 'clip')} in common with dev or test")
     folded = " ".join(f"--{name} {value}" for name, value in text.items())
-    return console.lines([*lines, f"Characters ({len(characters)}, with {folded}): {characters!r}"])
+    ending.append(f"Characters ({len(characters)}, with {folded}): {characters!r}")
+    lines = itertools.chain(survey.tables(), survey.doubtful(), skipped, in_common, ending)
+    return (f"{console.one_line(line)}\n" for line in lines)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from ps_trainer.data.corpus import Corpus, Skipped
 from ps_trainer.data.lengths import length_class, length_name
-from ps_trainer.data.rows import Row, Split
+from ps_trainer.data.rows import WHOLE, Part, Row, Split
 from ps_trainer.data.transcripts import is_wide
 from ps_trainer.terminal import console
 
@@ -44,8 +45,8 @@ class Survey:
         self._speakers = dict(sorted(speakers.items(), key=lambda each: -each[1].total()))
         self._lengths = Counter(map(length_class, seconds.tolist()))
         self._characters = _characters(rows)
-        sounds = itertools.chain.from_iterable(corpus.sounds.tolist() for corpus in corpora.values())
-        self._doubtful = [*_with_two_texts(rows, list(sounds)), *_at_an_odd_pace(rows, seconds)]
+        self._rows, self._seconds = rows, seconds
+        self._sounds = np.concatenate([corpus.sounds for corpus in corpora.values()])
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -55,7 +56,7 @@ class Survey:
             "shared_speakers": [name for name, own in self._speakers.items() if len(own) > 1],
             "lengths": {length_name(each): self._lengths[each] for each in self._length_classes()},
             "character_counts": [character._asdict() for character in self._characters],
-            "doubtful": [row._asdict() for row in self._doubtful],
+            "doubtful": [row._asdict() for row in self.doubtful()],
         }
 
     def tables(self) -> Iterator[str]:
@@ -79,8 +80,9 @@ class Survey:
             yield from _and_more(len(self._characters) - len(shown))
             yield from console.table(map(_character_row, reversed(shown)), indent=2)
 
-    def findings(self) -> Iterator[str]:
-        yield from map(str, self._doubtful)
+    def doubtful(self) -> Iterator[Skipped]:
+        yield from _with_two_texts(self._rows, self._sounds)
+        yield from _at_an_odd_pace(self._rows, self._seconds)
 
     def _length_classes(self) -> range:
         return range(min(self._lengths, default=0), max(self._lengths, default=-1) + 1)
@@ -121,14 +123,14 @@ def _script(character: str) -> str:
     return "CJK" if is_wide(character) and name != "FULLWIDTH" else name
 
 
-def _with_two_texts(rows: Sequence[Row], sounds: Sequence[bytes]) -> Iterator[Skipped]:
-    firsts: dict[object, Row] = {}
-    for row, sound in zip(rows, sounds, strict=True):
-        same = [firsts.setdefault(sound, row), firsts.setdefault((row.audio, row.part), row)]
+def _with_two_texts(rows: Sequence[Row], sounds: np.ndarray) -> Iterator[Skipped]:
+    _, firsts, kinds = np.unique(sounds, return_index=True, return_inverse=True)
+    parts: dict[tuple[str, Part], Row] = {}  # after a seek, a lossy file's samples may differ a little
+    for row, index in zip(rows, firsts[kinds], strict=True):
+        same = [rows[index], row if row.part == WHOLE else parts.setdefault((row.audio, row.part), row)]
         if first := next((each for each in same if each.text != row.text), None):
-            yield Skipped(
-                str(row.manifest), row.line, f"{first.manifest}, line {first.line} has this clip with another text"
-            )
+            reason = f"{first.manifest}, line {first.line} has this clip with another text"
+            yield Skipped(str(row.manifest), row.line, sys.intern(reason))  # a million rows may share it
 
 
 def _at_an_odd_pace(rows: Sequence[Row], seconds: np.ndarray) -> Iterator[Skipped]:

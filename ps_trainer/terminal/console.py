@@ -96,10 +96,10 @@ def say(message: str) -> None:
     write(log_stream(), message, _prefix)
 
 
-def output(text: str, *, is_data: bool = False) -> None:
+def output(text: str, *, is_data: bool = False, end: str = "\n") -> None:
     """A command's result. Unlike a line of the log, it must arrive. Data reaches a pipe or a file as it is."""
     try:
-        print(text if is_data and not sys.stdout.isatty() else _printable(text), flush=True)
+        print(text if is_data and not sys.stdout.isatty() else _printable(text), end=end, flush=True)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
         if isinstance(error, BrokenPipeError):

@@ -16,6 +16,7 @@ from ps_trainer.data.dividing import divide
 from ps_trainer.data.formats.writing import manifest_text
 from ps_trainer.data.manifest import read_corpus
 from ps_trainer.data.rows import Part, Reading, Row
+from ps_trainer.data.survey import Survey
 from ps_trainer.data.transcripts import tidy
 from ps_trainer.errors import BadInput
 from tests.corpora import write_manifest, write_tone
@@ -139,6 +140,28 @@ def test_check_shows_speakers_lengths_and_characters_and_what_looks_wrong(tmp_pa
     assert main(["data", "check", "train.csv", "dev.csv"]) == 0
     text = capsys.readouterr().out
     assert "CYRILLIC SMALL LETTER A  <- of another script, first in train.csv, line 12" in text and "#" * 40 in text
+
+
+def test_check_lists_every_finding_of_a_long_output(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("ps_trainer.cli.data_check._PIECES_AT_ONCE", 7)
+    clip = write_tone(tmp_path / "one.wav", 1)
+    command = ["data", "check", str(write_manifest(tmp_path / "m.csv", [(clip, f"take {at}") for at in range(40)]))]
+    assert main([*command, "--json"]) == 0
+    (line,) = capsys.readouterr().out.splitlines(keepends=True)
+    assert line.endswith("}\n") and [each["line"] for each in json.loads(line)["doubtful"]] == list(range(3, 42))
+    assert main(command) == 0
+    assert capsys.readouterr().out.count("m.csv, line 2 has this clip with another text\n") == 39
+
+
+def test_a_clip_with_two_texts_is_known_by_its_sound_or_by_its_place_in_a_recording():
+    clips = [("a", Part(), "x"), ("b", Part(), "x"), ("c", Part(1, 2), "y"), ("c", Part(1, 2), "z")]
+    clips += [("c", Part(2, 3), "w")]
+    rows = [Row(Path("m.csv"), at, audio, f"text {at}", part=part) for at, (audio, part, _) in enumerate(clips)]
+    corpus = Corpus(rows, np.ones(5, np.int64), np.ones(5), np.array([sound for *_, sound in clips], "S8"), [], [], "")
+    assert list(map(str, Survey({"train": corpus}).doubtful())) == [
+        "m.csv, line 1: m.csv, line 0 has this clip with another text",
+        "m.csv, line 3: m.csv, line 2 has this clip with another text",
+    ]
 
 
 def test_a_manifest_of_nothing_usable_is_still_described(tmp_path, capsys):
