@@ -28,6 +28,8 @@ def test_it_gives_our_logits_at_any_length_and_sherpa_reads_it(model, speech, tm
             {"alphabet": LABELS},
         )
         weights = initial_weights(task.weight_specs, 1)
+        if model == "glu":  # which would write nothing but blanks
+            weights["output/bias"] *= 0.1
     (folder := tmp_path / "export").mkdir()
     task.export(weights, folder, {"onnx"})
     session = onnxruntime.InferenceSession(folder / "model.onnx")

@@ -3,12 +3,15 @@
 Its first layer applies the same filters at every frequency, which is most of its gain over `conv` on little data.
 """
 
+import math
 from typing import Literal
 
+import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
 from ps_trainer.config.settings import Settings
+from ps_trainer.data.audio import Floats
 from ps_trainer.tasks import layers
 from ps_trainer.tasks.base import Mode, Weights, WeightSpec
 from ps_trainer.tasks.convolutions import in_time, in_time_spec
@@ -16,6 +19,9 @@ from ps_trainer.tasks.features import Frontend, LogMelOptions
 
 _HOP = 4  # frames and bands from one patch to the next. A patch is twice as long and as high
 _WIDTH_OVER_FILTERS = 4
+# Most frames are blanks. A model that must first learn that turns its blocks to making a constant, and at the rate of
+# many workers it then cannot learn from the sound. So the blank starts with these odds, and the blocks start small.
+_BLANK_ODDS = 3
 
 
 class Glu:
@@ -34,9 +40,10 @@ class Glu:
         for block in self._blocks:
             self.weight_specs[f"{block}/in_time"] = in_time_spec(settings.kernel_size, width)
             self.weight_specs |= layers.dense_specs(f"{block}/gate", width, width)
-            for name in ("value", "out"):
-                self.weight_specs[f"{block}/{name}"] = WeightSpec((width, width), layers.glorot_uniform)
+            self.weight_specs[f"{block}/value"] = WeightSpec((width, width), layers.glorot_uniform)
+            self.weight_specs[f"{block}/out"] = WeightSpec((width, width), self._small)
         self.weight_specs |= layers.output_specs("output", width, classes * _HOP // self.stride)
+        self.weight_specs["output/bias"] = self.weight_specs["output/bias"]._replace(initialise=self._mostly_blank)
         self.layers_from_last = ["output", *reversed(self._blocks)]
 
     def logits(self, weights: Weights, features: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> tf.Tensor:
@@ -56,6 +63,14 @@ class Glu:
         return tf.reshape(outputs, [-1, batch, self._classes])[
             : (tf.shape(features)[0] + self.stride - 1) // self.stride
         ]
+
+    def _small(self, generator: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        return np.asarray(layers.glorot_uniform(generator, shape) / len(self._blocks), np.float32)
+
+    def _mostly_blank(self, _: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        biases = np.zeros(shape, np.float32)
+        biases[self._classes - 1 :: self._classes] = math.log(_BLANK_ODDS * (self._classes - 1))
+        return biases
 
     def _filtered(self, weights: Weights, features: tf.Tensor) -> tf.Tensor:
         """For every fourth frame, the filters' responses to its patches."""

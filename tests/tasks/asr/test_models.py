@@ -38,6 +38,18 @@ def test_padding_never_changes_an_utterances_output(settings, padding):
         np.testing.assert_allclose(together[: len(alone), place], alone[:, 0], atol=1e-4, equal_nan=False)
 
 
+@pytest.mark.parametrize(("stride", "classes"), [(1, 29), (2, 29), (4, 3000)])
+def test_a_new_glu_takes_most_frames_for_blanks_and_its_blocks_change_little(stride, classes):
+    model = MODELS["glu"](Settings(model="glu", n_hidden=64, n_layers=12, frame_stride=stride), classes)
+    weights = initial_weights(model.weight_specs, seed=0)
+    no_blocks = {name: 0 * value if name.endswith("/out") else value for name, value in weights.items()}
+    features = tf.constant(np.random.default_rng(0).normal(size=(200, 1, model.frontend.width)), tf.float32)
+    logits, shallow = (model.logits(each, features, tf.constant([200]), Mode())[:, 0] for each in (weights, no_blocks))
+    blanks = tf.nn.softmax(logits).numpy()[:, -1].reshape(-1, 4 // stride).mean(0)
+    assert blanks.min() > 0.4 and blanks.max() < 0.9
+    assert np.std(logits - shallow) < 0.5 * np.std(shallow[:, :-1])
+
+
 def test_deepspeech_clips_its_dense_layers():
     model = MODELS["deepspeech"](Settings(n_hidden=2, relu_clip=20), 2)
     weights = {name: np.zeros(spec.shape, np.float32) for name, spec in model.weight_specs.items()}
