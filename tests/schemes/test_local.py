@@ -162,7 +162,7 @@ def test_the_optimisers_are_tuned_to_the_number_of_workers(workers, momentum, be
 
 @pytest.mark.parametrize(
     ("workers", "expected"),
-    [(1, (0, 0.85, 1)), (2, (0.5, 0.79, 1.54)), (12, (0.63, 0.6, 4.67)), (99, (0.65, 0.6, 5.58))],
+    [(1, (0, 0.85, 1)), (2, (0.5, 0.79, 1.54)), (12, (0.63, 0.6, 3.04)), (99, (0.65, 0.6, 3.04))],
 )
 def test_muon_takes_a_higher_rate_and_less_outer_momentum(workers, expected):
     tuning = RoundTuning(Settings(optimizer="muon"), workers)
@@ -171,7 +171,7 @@ def test_muon_takes_a_higher_rate_and_less_outer_momentum(workers, expected):
     assert tuning.decay_share * tuning.rate_growth == pytest.approx(1)  # a step shrinks the weights as in one process
 
 
-@pytest.mark.parametrize(("workers", "epochs", "expected"), [(2, 74, 1), (12, 74, 3.7), (12, 5, 1.5)])
+@pytest.mark.parametrize(("workers", "epochs", "expected"), [(2, 74, 1), (12, 74, 2.05), (12, 5, 1.5)])
 def test_many_workers_warm_up_over_enough_steps_of_their_own(workers, epochs, expected):
     """Twelve workers that reached their rate within one epoch of 536 batches had learnt nothing by the tenth."""
     settings = Settings(optimizer="muon", learning_rate=1, warmup_epochs=1, epochs=epochs)

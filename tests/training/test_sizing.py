@@ -47,6 +47,12 @@ def test_many_workers_that_take_few_steps_get_a_smaller_batch():
     assert choose(4, 2.5, devices=12)["train_batch_size"] < choose(4, 30)["train_batch_size"]
 
 
+@pytest.mark.parametrize(("workers", "batch"), [(6, 16), (12, 8)])
+def test_57_epochs_of_mboshi_get_the_batch_that_ended_best(workers, batch):
+    means = Means(clips=4285, audio_seconds=13_400, devices=workers, multiplications_a_second=CORE)
+    assert sized(Settings(model="glu", epochs=57), means)["train_batch_size"] == batch
+
+
 def test_what_the_user_gives_is_kept_and_counted_with():
     wide = choose(4, 30, n_hidden=1024, augment=[])
     assert not wide.keys() & {"n_hidden", "augment"}

@@ -14,6 +14,7 @@ _MOST_SCALED_WORKERS = 16  # a worker steps on one batch however many there are,
 _ADAMW_OUTER_MOMENTUM, _ADAMW_INNER_MOMENTUM, _ADAMW_RATE = 0.7, 0.4, 0.5
 # Muon's steps have a bounded size, so the workers can do it.
 _MUON_OUTER_MOMENTUM, _MORE_FOR_A_DOUBLING, _MUON_LEAST_INNER_MOMENTUM, _MUON_EXPONENT = 0.45, 0.05, 0.6, 0.62
+_MOST_SCALED_UNDER_MUON = 6  # at the rate of twelve, whole blocks of a deep model stop responding
 # Many workers get through an epoch in a few steps each, and a rate that rises so fast leaves a model unable to learn.
 _MUON_STEPS_TO_GROW_BY_ONE = 45
 # Averaging hurts most early in a run, and with many workers. A round is at most this share of the run so far, divided
@@ -31,16 +32,17 @@ def round_growth(settings: Settings, workers: int) -> float:
 class RoundTuning:
     def __init__(self, settings: Settings, workers: int) -> None:
         self._workers, self._is_muon = min(workers, _MOST_SCALED_WORKERS), settings.optimizer == "muon"
-        exponent = RATE_EXPONENTS[settings.lr_scaling]
+        scaled, exponent = self._workers, RATE_EXPONENTS[settings.lr_scaling]
         if workers == 1 or settings.pretrained:  # whose run has too few rounds for momentum to settle in
             momentum, self.rate_share = 0.0, 1.0
         elif self._is_muon:
             momentum, self.rate_share = _MUON_OUTER_MOMENTUM + _MORE_FOR_A_DOUBLING * math.log2(self._workers), 1.0
-            exponent = _MUON_EXPONENT if settings.lr_scaling == "sqrt" else exponent
+            if settings.lr_scaling == "sqrt":
+                scaled, exponent = min(scaled, _MOST_SCALED_UNDER_MUON), _MUON_EXPONENT
         else:
             momentum, self.rate_share = _ADAMW_OUTER_MOMENTUM, _ADAMW_RATE
         self.momentum = momentum if settings.outer_momentum is None else settings.outer_momentum
-        self.rate_growth = float(self._workers**exponent)  # over the warm-up, from `rate_share` of the rate
+        self.rate_growth = float(scaled**exponent)  # over the warm-up, from `rate_share` of the rate
         self.least_warmup_steps = self._is_muon * _MUON_STEPS_TO_GROW_BY_ONE * (self.rate_growth - 1)  # of each worker
         # Decay holds the weights small, and so keeps Muon's steps large beside them. At the grown rate, that is noise.
         self.decay_share = 1 / self.rate_growth if self._is_muon else 1.0
