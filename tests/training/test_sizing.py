@@ -48,7 +48,7 @@ def test_many_workers_that_take_few_steps_get_a_smaller_batch():
 
 
 @pytest.mark.parametrize(("workers", "batch"), [(6, 16), (12, 8)])
-def test_57_epochs_of_mboshi_get_the_batch_that_ended_best(workers, batch):
+def test_57_epochs_of_mboshi_halve_the_batch_for_twelve_workers_but_not_for_six(workers, batch):
     means = Means(clips=4285, audio_seconds=13_400, devices=workers, multiplications_a_second=CORE)
     assert sized(Settings(model="glu", epochs=57), means)["train_batch_size"] == batch
 
