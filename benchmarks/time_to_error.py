@@ -35,13 +35,14 @@ Run = dict[str, Any]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("corpora", nargs="+", choices=SECONDS)
-parser.add_argument("--seeds", type=int, default=1, choices=(1, 2, 3))
+parser.add_argument("--seeds", type=int, default=1, choices=(1, 2, 3), help="for one process and two workers")
+parser.add_argument("--modelled-seeds", type=int, default=1, choices=(1, 2, 3), help="for the larger clusters")
 parser.add_argument("--workers", type=int, nargs="*", default=[6, 12], help="the clusters whose time is modelled")
 parser.add_argument("--control", type=int, metavar="WORKERS", help="also run that many workers under sync")
 parser.add_argument("--torch-python", help="also time PyTorch's DistributedDataParallel")
 parser.add_argument("--before", type=int, metavar="EPOCHS", help=f"also run the an4 recipe of commit {BEFORE_MUON}")
 arguments = parser.parse_args()
-seeds = SEEDS[: arguments.seeds]
+seeds, modelled_seeds = SEEDS[: arguments.seeds], SEEDS[: arguments.modelled_seeds]
 free_cores = queue.SimpleQueue()
 for each in CORES:
     free_cores.put(each)
@@ -145,13 +146,13 @@ class Yardstick:
 
 def report(yardstick: Yardstick) -> None:
     clusters = {2: list(map(yardstick.real, seeds))}
-    clusters |= {workers: [yardstick.modelled(workers, seed) for seed in seeds] for workers in arguments.workers}
+    clusters |= {count: [yardstick.modelled(count, seed) for seed in modelled_seeds] for count in arguments.workers}
     rows = [yardstick.row("One process", each) for each in yardstick.curve]
     if arguments.before:
         rows.append(yardstick.row(f"One process, an4 recipe of {BEFORE_MUON}", [yardstick.before_muon()]))
     rows += [yardstick.row(f"{count} workers{', time modelled' * (count > 2)}", clusters[count]) for count in clusters]
     if arguments.control:
-        control = [yardstick.modelled(arguments.control, seed, "sync") for seed in seeds]
+        control = [yardstick.modelled(arguments.control, seed, "sync") for seed in modelled_seeds]
         rows.append(yardstick.row(f"{arguments.control} workers, `sync`", control, is_timed=False))
     header = [yardstick.corpus, "epochs", "batch", "dev CER by seed", "dev WER", "seconds", "sooner than one process"]
     harness.print_table(header, rows)
