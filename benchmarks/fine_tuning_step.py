@@ -29,7 +29,9 @@ CASES: dict[str, dict[str, Any]] = {
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--torch-python", required=True, help="with transformers and peft")
-parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+# On a CPU without bfloat16 instructions, PyTorch takes many minutes for a step in that precision.
+in_float32 = [name for name, case in CASES.items() if case["precision"] == "float32"]
+parser.add_argument("--cases", nargs="+", choices=CASES, default=in_float32, help="by default, those in float32")
 arguments = parser.parse_args()
 
 
