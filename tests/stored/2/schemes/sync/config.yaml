@@ -1,0 +1,16 @@
+format_version: 1
+train_files: speech/train.csv
+dev_files: speech/dev.csv
+checkpoint_dir: run
+cache_dir: cache
+epochs: 3
+n_hidden: 4
+n_layers: 1
+train_batch_size: 3
+learning_rate: 0.01
+precision: float32
+max_to_keep: 1
+model: bilstm
+dropout_rate: 0
+local_steps: 4
+scheme: sync
