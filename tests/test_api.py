@@ -51,7 +51,9 @@ def test_it_raises_where_the_command_would_exit(speech, tmp_path):
 @pytest.mark.parametrize("cluster", [None, "1:2:0"])
 def test_a_notebooks_interrupt_saves_the_run_and_leaves_no_process(speech, tmp_path, processes, cluster):
     settings = {name: str(value) for name, value in settings_for(speech).items()} | {"checkpoint_dir": "run"}
-    script = f"import ps_trainer\ntry: ps_trainer.train({cluster!r}, epochs=9999, **{settings})\n"
+    # As a kernel does. Tests that run as a shell's background job inherit an ignored SIGINT.
+    script = "import signal, ps_trainer\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script += f"try: ps_trainer.train({cluster!r}, epochs=9999, **{settings})\n"
     script += "except KeyboardInterrupt: print('The cell was interrupted')"
     notebook = processes.start("-c", script, program=[sys.executable])
     wait_until(lambda: events(tmp_path / "run", "epoch_end"), "an epoch")
