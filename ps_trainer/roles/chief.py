@@ -193,8 +193,9 @@ class Chief:
             tracing = (time.monotonic() - began) * len(self._formats)
             self._time_limit = TimeLimit(settings, self._task, self._sets, start.progress, tracing)
             stepper.schedule.clock = self._time_limit.clock
+            self._checkpointer.training_seconds_left = self._time_limit.seconds_left
             length = f"at most {length}" if settings.total_epochs else f"epochs of {console.count(batches, 'batch')}"
-            length += f" for about {console.duration(max(0.0, self._time_limit.clock()[1]))}"
+            length += f" for about {console.duration(self._time_limit.seconds_left())}"
         console.say(
             f"Training {settings.model} ({stepper.parameters}) {self._setup.describe(backend)}: {length}, "
             f"learning rate {settings.learning_rate:g}"

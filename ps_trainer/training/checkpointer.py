@@ -1,5 +1,6 @@
 """The chief's memory of the run: restoring it, validating each epoch, and saving it."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -41,7 +42,8 @@ class Checkpointer:
         self._settings, self._task, self._warm_start = warm_start.settings, warm_start.task, warm_start
         self._checkpoints, self._record, self._evaluate = checkpoints, record, evaluate
         self._monitor, self._stopwatch = monitor, monitor.stopwatch
-        self._plan, self.save_seconds = "", 0.0
+        self._plan, self.save_seconds, self._validation_seconds = "", 0.0, 0.0
+        self.training_seconds_left: Callable[[], float] = lambda: math.inf
         self._dev: DevSet | None = None
         self._measurements: list[Measurement] = []
         self._epoch_began = Progress()
@@ -123,7 +125,7 @@ class Checkpointer:
 
     def _keep_as_candidate(self, start: Snapshot, dev: DevSet) -> None:
         """As epoch 0, so that a run never exports worse weights than it began with."""
-        with self._stopwatch.chief_at("evaluation"), suppress(Interrupted):  # a resumed run scores them
+        with self._validating(), suppress(Interrupted):  # a resumed run scores them
             scores = dev.score(start.weights)
             self._measurements.append(Measurement(epochs=[0], dev=scores, dev_digest=dev.digest))
             self._record.event("start_scored", dev=scores)
@@ -175,16 +177,26 @@ class Checkpointer:
 
     def _end_epoch(self, snapshot: Snapshot) -> None:
         progress, step = snapshot.progress, self._settings.validation_step
-        is_due = has_ended(self._settings, progress) or (step > 0 and progress.epochs % step == 0)
-        with self._stopwatch.chief_at("evaluation"):
-            dev = self._evaluate(snapshot.weights, "dev") if is_due and self._dev_digest else None
-            metrics = self._evaluate(snapshot.weights, "metrics") if is_due and self._settings.metrics_files else None
+        # One that outlasted training would hold up the last epoch's, and take the run past its --time_limit.
+        has_time = self._validation_seconds <= self.training_seconds_left()
+        dev = metrics = None
+        if has_ended(self._settings, progress) or (step > 0 and progress.epochs % step == 0 and has_time):
+            with self._validating():
+                dev = self._evaluate(snapshot.weights, "dev") if self._dev_digest else None
+                metrics = self._evaluate(snapshot.weights, "metrics") if self._settings.metrics_files else None
         files = dict(dev.parts if dev else {})
         if metrics:
             files |= metrics.parts or {str(self._settings.metrics_files[0]): metrics.scores}
         began, self._epoch_began = self._epoch_began, progress
         speed = (progress.audio_seconds - began.audio_seconds) / (progress.training_seconds - began.training_seconds)
         self._record_epoch(progress, dev, files, speed)
+
+    @contextmanager
+    def _validating(self) -> Iterator[None]:
+        began = time.monotonic()
+        with self._stopwatch.chief_at("evaluation"):
+            yield
+        self._validation_seconds = time.monotonic() - began
 
     def _record_epoch(
         self, progress: Progress, dev: Evaluation | None, files: dict[str, Scores], speed: float | None = None

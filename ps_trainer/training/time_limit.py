@@ -56,7 +56,7 @@ class TimeLimit:
                 f"--time_limit is the run's total, and this run has already taken {console.duration(before)}. "
                 "Raise it, or use `ps-trainer export` for the weights as they are."
             )
-        if not start.steps and self.clock()[1] <= 0:
+        if not start.steps and not self.seconds_left():
             raise BadInput(
                 f"Starting took {console.duration(seconds_used(start))}, which leaves no time to train and export "
                 f"within a --time_limit of {console.duration(self._limit)}. Raise it."
@@ -66,6 +66,9 @@ class TimeLimit:
         """The seconds of training that are spent, and that are left."""
         now = time.monotonic()
         return self._trained + now - self._began, self._deadline - self._kept - now
+
+    def seconds_left(self) -> float:
+        return max(0.0, self.clock()[1])
 
     def rehearse(self, weights: Arrays, checkpoint_seconds: float, dev_seconds: float) -> None:
         """Times a little of what follows training. A slow model is judged by its last validation, of `dev_seconds`."""

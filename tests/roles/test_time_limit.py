@@ -1,5 +1,6 @@
 """Whole runs in this process, by a clock that moves a second for each batch and stands still otherwise."""
 
+import itertools
 import signal
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from ps_trainer.membership.worker_history import WorkerHistory
 from ps_trainer.processes import stop_request
 from ps_trainer.roles.chief import Chief
 from ps_trainer.schemes import assignments
-from ps_trainer.training import loop, time_limit
+from ps_trainer.training import checkpointer, loop, time_limit
 from ps_trainer.training.warm_start import resolve_warm_start
 from tests.corpora import BATCHES, tiny_settings
 from tests.processes import events, summary
@@ -69,6 +70,13 @@ def test_the_limit_covers_all_of_a_runs_commands_and_ends_with_a_test(train, clo
 
     assert train(time_limit="40s")["steps"] == result["steps"]
     assert 45 <= train(time_limit="1m")["steps"] <= 46
+
+
+@pytest.mark.parametrize(("seconds", "validated"), [(0, [True, True, True]), (20, [True, False, True])])
+def test_a_validation_that_would_outlast_training_is_left_out(train, tmp_path, monkeypatch, seconds, validated):
+    monkeypatch.setattr(checkpointer, "time", SimpleNamespace(monotonic=itertools.count(step=seconds).__next__))
+    train(time_limit="35s")  # which leaves 6 s after the second epoch
+    assert [bool(end["dev"]) for end in events(tmp_path, "epoch_end")] == validated
 
 
 def test_the_epochs_end_a_run_that_has_time_to_spare(train):
